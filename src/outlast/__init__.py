@@ -1,0 +1,1 @@
+"""Durable execution for Python that you can prove correct."""

@@ -1,0 +1,1 @@
+"""Plain data: runs, journal entries, errors, durations and the codec."""
