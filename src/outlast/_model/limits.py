@@ -1,0 +1,42 @@
+"""The bounds on what Outlast stores, and the rules for names and shown text."""
+
+import re
+
+from outlast._model.errors import InvalidOptionError
+
+MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
+MAX_NESTING = 100
+MAX_NAME_CHARS = 255
+
+_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_NOT_FOR_A_TERMINAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def check_name(value: object, what: str) -> str:
+    """`value` as a plain str, if it can serve as an id, a name or a tag."""
+    if type(value) is str and 0 < len(value) <= MAX_NAME_CHARS and value.isprintable():
+        return value
+    if not isinstance(value, str):
+        raise InvalidOptionError(
+            f"Invalid {what}: it must be a str, not {type(value).__name__}. Convert it with str()."
+        )
+    # A member of a str enum counts by its value, whatever its own __str__ says.
+    name = str.__str__(value)
+    if not name:
+        raise InvalidOptionError(f"Invalid {what}: it is empty. Give at least one character.")
+    if len(name) > MAX_NAME_CHARS:
+        raise InvalidOptionError(
+            f"Invalid {what} {name[:40]!r}...: it has {len(name):,} characters. "
+            f"Shorten it to at most {MAX_NAME_CHARS}."
+        )
+    if found := _NOT_IN_A_NAME.search(name):
+        raise InvalidOptionError(
+            f"Invalid {what} {name!r}: it holds {found.group()!r}. "
+            "Remove control characters and lone surrogates."
+        )
+    return name
+
+
+def printable(text: str) -> str:
+    """`text` with whatever could steer or break a terminal escaped. Newlines and tabs stay."""
+    return _NOT_FOR_A_TERMINAL.sub(lambda found: ascii(found.group())[1:-1], text)

@@ -1,0 +1,72 @@
+"""Why a value cannot be stored, and where in it the trouble lies."""
+
+from collections.abc import Iterable
+
+from outlast._model.limits import MAX_PAYLOAD_BYTES, printable
+from outlast._model.records import is_secret
+
+_MAX_PLACE_CHARS = 160
+
+
+class Refusal(Exception):
+    """Raised inside the codec, which turns it into a public error that names the value."""
+
+    def __init__(self, cause: str, remedy: str = "", place: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.place = place
+
+    def inside(self, part: str) -> None:
+        """Note, while unwinding, the part of its container that was refused."""
+        self.place = part + self.place
+
+    def __str__(self) -> str:
+        place = self.place
+        if len(place) > _MAX_PLACE_CHARS:
+            place = f"{place[: _MAX_PLACE_CHARS // 2]}...{place[-_MAX_PLACE_CHARS // 2 :]}"
+        return printable(f"{f'the value at {place}' if place else 'it'} {self.cause}")
+
+
+class TooLarge(Refusal):
+    """The encoding would pass the payload limit."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"takes more than {MAX_PAYLOAD_BYTES // 2**20} MiB",
+            "Keep large data elsewhere and pass a reference to it, such as a path or a key.",
+        )
+
+
+def unstorable(value: object) -> Refusal:
+    """The refusal for a value whose type the encoding at hand does not know."""
+    if is_secret(type(value)):
+        return Refusal(
+            f"is a secret ({type(value).__name__}), which would come back masked",
+            "Pass the name of the secret instead, and look it up in the step that needs it.",
+        )
+    return Refusal(f"is of type {type(value).__name__}, which would not come back as it is")
+
+
+def key_place(key: object) -> str:
+    """How a place names the entry of a mapping. Only plain keys are shown."""
+    if type(key) is str:
+        return f".{key}" if key.isidentifier() and len(key) <= 60 else f"[{key[:60]!r}]"
+    if type(key) is int and key.bit_length() <= 64:
+        return f"[{key}]"
+    return f"[<{type(key).__name__}>]"
+
+
+def place_of(keys: Iterable[object]) -> str:
+    """A place such as `.items[2].price`."""
+    return "".join(map(key_place, keys))
+
+
+def one_line(error: BaseException) -> str:
+    """The type and the first line of somebody else's exception."""
+    try:
+        line = str(error).strip().partition("\n")[0]
+    except Exception:
+        line = ""
+    name = type(error).__name__
+    return printable(f"{name}: {line[:300].rstrip('.')}" if line else name)
