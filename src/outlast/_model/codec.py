@@ -16,7 +16,7 @@ from outlast._model.lowering import has_serializer, lower
 from outlast._model.records import fields_of, is_model
 from outlast._model.refusals import Refusal, TooLarge, one_line
 from outlast._model.sameness import check_same, is_same
-from outlast._model.shape import check_shape
+from outlast._model.shape import check_shape, holds_set
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -131,23 +131,33 @@ class _TypedCodec(Codec):
                 f"{what} does not fit {self._name}: a validator raised {one_line(error)}."
             ) from error
 
-    def _encode(self, value: Any) -> str:
+    def _encode(self, value: Any, *, sort_sets: bool = False) -> str:
         adapter = self._adapter
         if adapter is None:
             return super()._encode(value)
         check_shape(value)
-        failures = []
-        for write in (self._as_json, self._as_tagged_dump, self._as_tagged_fields):
+        writers = [self._as_json, self._as_tagged_dump, self._as_tagged_fields]
+        if sort_sets and holds_set(value):
+            writers.append(writers.pop(0))  # pydantic's JSON lists a set in hash order
+        failures = {}
+        for write in writers:
             try:
                 text = write(adapter, value)
                 check_same(value, self._read(adapter, text), widen=True)
             except TooLarge:
                 raise
             except Exception as error:
-                failures.append(error)
+                failures[write] = error
             else:
                 return text
-        raise self._most_telling(failures)
+        # The tagged dump blurs least, so what it trips over is the real fault.
+        raise self._most_telling(
+            [
+                failures[self._as_tagged_dump],
+                failures[self._as_tagged_fields],
+                failures[self._as_json],
+            ]
+        )
 
     def _as_json(self, adapter: "TypeAdapter[Any]", value: object) -> str:
         dumped = adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False)
@@ -169,14 +179,12 @@ class _TypedCodec(Codec):
     def _most_telling(self, failures: list[Exception]) -> Exception:
         from pydantic import ValidationError
 
-        # The tagged dump blurs least, so what it trips over is the real fault.
-        as_json, as_tagged_dump, as_tagged_fields = failures
-        for failure in (as_tagged_dump, as_tagged_fields, as_json):
+        for failure in failures:
             if isinstance(failure, ValidationError):
                 return validation.as_refusal(failure, self._annotation)
             if isinstance(failure, Refusal):
                 return failure
-        return as_json
+        return failures[0]
 
     def _decode(self, text: str) -> Any:
         adapter = self._adapter
@@ -218,7 +226,7 @@ class _ScalarCodec(_TypedCodec):
     def parse(self, json_text: str, what: str) -> Any:
         return self.coerce(_parse_plain(json_text, what), what)
 
-    def _encode(self, value: Any) -> str:
+    def _encode(self, value: Any, *, sort_sets: bool = False) -> str:
         if type(value) is not self._annotation:
             if not self._widens(value):
                 raise Refusal(f"is of type {type(value).__name__}, not {self._name}")
@@ -332,9 +340,12 @@ def _encode_untyped(value: Any, lower: tagged.Lower | None) -> str:
 
 def _lower_for_message(value: Any) -> Any:
     # The receiver most likely has the sender's class, so prefer text which that class reads back.
+    # Sets are sorted, because `same_value` may have no annotation to tell them from lists.
     if not isinstance(value, tuple) and fields_of(value) is not None:
-        with suppress(Exception):
-            return tagged.loads(codec_for(type(value))._encode(value))
+        codec = codec_for(type(value))
+        if isinstance(codec, _TypedCodec):
+            with suppress(Exception):
+                return tagged.loads(codec._encode(value, sort_sets=True))
     return lower(value)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from abc import ABCMeta
 from collections.abc import Sequence
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
@@ -64,8 +65,12 @@ def stand_in_class(
     ]
     metaclass = max(map(type, bases), key=lambda candidate: len(candidate.__mro__))
     body = {"__module__": module, "__qualname__": qualified_name, "__slots__": (_ORIGIN_SLOT,)}
-    # Straight to type.__new__, so that no metaclass of the user's runs.
-    return type.__new__(metaclass, qualified_name.rpartition(".")[2], (StandIn, *bases), body)
+    # Past any metaclass of the user's. An ABC needs its own caches, or it would share its base's.
+    build: Any = ABCMeta.__new__ if issubclass(metaclass, ABCMeta) else type.__new__
+    cls: type[Exception] = build(
+        metaclass, qualified_name.rpartition(".")[2], (StandIn, *bases), body
+    )
+    return cls
 
 
 def new_exception(cls: type[Exception], arguments: Sequence[object]) -> Exception:

@@ -262,8 +262,8 @@ def _find(module: str, name: str, home: str | None) -> type[Exception] | None:
     return find_class(module, name)
 
 
-def _headline(exception: BaseException) -> tuple[str, str]:
-    if isinstance(exception, StepError):
+def _headline(exception: Any) -> tuple[str, str]:
+    if issubclass(type(exception), StepError):
         with suppress(Exception):
             return str.__str__(exception.type), str.__str__(exception.message)
     return type(exception).__name__, message_of(exception)

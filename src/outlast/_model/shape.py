@@ -37,6 +37,15 @@ def check_shape(value: object) -> int:
     return size
 
 
+def holds_set(value: object) -> bool:
+    """Whether there is a set anywhere in `value`, which has passed `check_shape`."""
+    if isinstance(value, set | frozenset):
+        return True
+    contents = _contents(value) or ()
+    parts = contents.values() if type(contents) is dict else contents
+    return any(holds_set(part) for part in parts if type(part) not in (str, int, float))
+
+
 def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:
     """The least size of `value` in bytes, and how many containers deep it goes."""
     known = seen.get(id(value))
