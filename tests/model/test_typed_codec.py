@@ -334,8 +334,8 @@ def test_no_annotation_means_untyped(annotation):
 
 def test_codecs_are_cached_but_unions_keep_their_order():
     assert codec_for(list[Item]) is codec_for(list[Item])
-    assert codec_for(list[Path | Decimal]).decode('["1"]') == [Path("1")]
-    assert codec_for(list[Decimal | Path]) is not codec_for(list[Path | Decimal])
+    assert repr(codec_for(list[int | float]).decode('["1"]')) == "[1]"
+    assert repr(codec_for(list[float | int]).decode('["1"]')) == "[1.0]"
 
 
 def test_an_unhashable_annotation_has_a_codec():

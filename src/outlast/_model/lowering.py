@@ -4,6 +4,7 @@ import functools
 from collections import deque
 from collections.abc import Mapping
 from enum import Enum
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from typing import Any, get_args
 
@@ -18,7 +19,7 @@ def lower(value: Any) -> Any:
         raise unstorable(value)
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, PurePath):
+    if isinstance(value, PurePath | IPv4Address | IPv6Address | IPv4Network | IPv6Network):
         return str(value)
     if isinstance(value, tuple):
         return tuple(value)
@@ -89,7 +90,7 @@ def _input_path(name: str, info: Any) -> list[str]:
 
 
 def _lower_leaf(value: object) -> Any:
-    """URLs, addresses, patterns and subclasses of scalars, as pydantic writes them."""
+    """URLs, patterns and subclasses of scalars, as pydantic writes them."""
     from pydantic_core import to_jsonable_python
 
     if isinstance(value, float):

@@ -16,7 +16,6 @@ from outlast._model.refusals import Refusal, TooLarge, key_place
 _LEAST_BYTES: dict[type, int] = {
     type(None): 4,
     bool: 4,
-    float: 3,
     date: 12,
     time: 10,
     datetime: 21,
@@ -73,6 +72,8 @@ def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[
             size += len(part) + 3
         elif kind is int:
             size += part.bit_length() // 4 + 2
+        elif kind is float:
+            size += len(repr(part)) + 1
         elif kind in _LEAST_BYTES:
             size += _LEAST_BYTES[kind] + 1
         else:

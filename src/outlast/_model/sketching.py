@@ -161,13 +161,15 @@ class Sketcher:
         if len(items) > self._tokens_left:
             return None
         # Paid in advance, so that what is left does not depend on the order of a set.
-        self._tokens_left -= len(items)
+        self._tokens_left -= sum(len(item) or 1 if _is_small_tuple(item) else 1 for item in items)
+        if self._tokens_left < 0:
+            return None
         tokens = [self._token(item) for item in items]
         return None if None in tokens else cast(list[str], tokens)
 
     def _token(self, value: Any, depth: int = 0) -> str | None:
         """Text for a leaf or a small tuple of leaves; `None` for what may gain a field."""
-        if type(value) is tuple and len(value) <= _MAX_TOKEN_ITEMS and depth == 0:
+        if depth == 0 and _is_small_tuple(value):
             parts = [self._token(part, 1) for part in value]
             return None if None in parts else f"({', '.join(cast(list[str], parts))})"
         leaf = _leaf(value, _MAX_DIGESTED_CHARS_PER_ITEM)
@@ -223,6 +225,10 @@ def _text_of(value: Any, max_digested: int) -> str | None:
     if kind in _PATHS:
         return f"Path({_shorten(ascii(value.as_posix()), max_digested)})"
     return None
+
+
+def _is_small_tuple(value: object) -> bool:
+    return type(value) is tuple and len(value) <= _MAX_TOKEN_ITEMS
 
 
 def _is_small(number: Decimal) -> bool:

@@ -30,25 +30,26 @@ def as_refusal(error: "ValidationError", annotation: Any) -> Refusal:
 
 def in_one_line(error: "ValidationError") -> str:
     """The first problem, and how many follow it."""
-    (place, problem), *others = _problems(error)
+    place, problem = _problems(error)[0]
+    others = error.error_count() - 1
     line = f"{place.removeprefix('.')}: {problem}" if place else problem
-    return f"{line} (and {len(others)} more)" if others else line
+    return f"{line} (and {others} more)" if others else line
 
 
 def field_by_field(error: "ValidationError") -> str:
     """One indented line for each problem."""
-    problems = _problems(error)
     lines = [
         f"  {place.removeprefix('.')}: {problem}" if place else f"  {problem}"
-        for place, problem in problems[:_MAX_LISTED]
+        for place, problem in _problems(error)
     ]
-    if len(problems) > _MAX_LISTED:
-        lines.append(f"  and {len(problems) - _MAX_LISTED} more")
+    if error.error_count() > _MAX_LISTED:
+        lines.append(f"  and {error.error_count() - _MAX_LISTED} more")
     return "\n".join(lines)
 
 
 def _problems(error: "ValidationError") -> list[tuple[str, str]]:
+    details = error.errors(include_url=False, include_input=False, include_context=False)
     return [
         (printable(place_of(detail["loc"])), printable(" ".join(detail["msg"][:300].split())))
-        for detail in error.errors(include_url=False, include_input=False, include_context=False)
+        for detail in details[:_MAX_LISTED]
     ]
