@@ -1,0 +1,162 @@
+"""The entries of a run's journal, and their form as lines of JSON.
+
+A turn is one event, followed by the commands and markers that the body issued in answer.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+from outlast._model.errors import HistoryError
+
+EventKind: TypeAlias = Literal[
+    "started", "result", "failure", "retry", "cancelled", "due", "signal"
+]
+CommandKind: TypeAlias = Literal["step", "remote_step", "timer", "wait", "end"]
+MarkerKind: TypeAlias = Literal["patched", "rejected"]
+
+
+@dataclass(slots=True)
+class Event:
+    """Something that came back to the body."""
+
+    kind: EventKind
+    at: float
+    n: int = 0  # the command that it answers; for a signal, its number in the run's mail
+    name: str | None = None
+    attempt: int | None = None
+    until: float | None = None  # of a retry: when the pause, or the next silence, ends
+    data: dict[str, Any] | None = None  # a failure record, or the run's seeds and versions
+    value: str | None = None  # encoded
+
+
+@dataclass(slots=True)
+class Command:
+    """Something that the body asked for."""
+
+    kind: CommandKind
+    n: int
+    name: str | None = None
+    args: dict[str, Any] | None = None  # a fingerprint
+    until: float | None = None
+
+
+@dataclass(slots=True)
+class Marker:
+    """A decision that replay must make the same way."""
+
+    kind: MarkerKind
+    name: str
+    n: int = 0
+    reason: str | None = None
+
+
+Entry: TypeAlias = Event | Command | Marker
+Issued: TypeAlias = Command | Marker
+
+_CLASSES: dict[str, type[Entry]] = {
+    **dict.fromkeys(get_args(EventKind), Event),
+    **dict.fromkeys(get_args(CommandKind), Command),
+    **dict.fromkeys(get_args(MarkerKind), Marker),
+}
+_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("kind", "name", "reason", "value"), (str,)),
+    **dict.fromkeys(("n", "attempt"), (int,)),
+    **dict.fromkeys(("at", "until"), (int, float)),
+    **dict.fromkeys(("data", "args"), (dict,)),
+}
+_REQUIRED: dict[str, tuple[str, ...]] = {
+    "started": ("data",),
+    "result": ("n", "attempt", "value"),
+    "failure": ("n", "attempt", "data"),
+    "retry": ("n", "attempt", "data", "until"),
+    "signal": ("name", "value"),
+    "timer": ("until",),
+    **dict.fromkeys(("step", "remote_step", "wait"), ("name",)),
+}
+_REQUIRED_DATA: dict[str, dict[str, type]] = {
+    "started": {"seed": str, "nonce": str, "python": str, "semantics": int},
+    **{kind: {"type": str, "message": str} for kind in ("failure", "retry")},
+}
+
+# A tab is white space to JSON and never occurs in compact JSON, so a line stays valid while its
+# value can be cut out without being parsed.
+_VALUE_MARK = ',\t"value":'
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+
+def fields_of(entry: Entry) -> dict[str, Any]:
+    """The fields that are set, with the value still encoded."""
+    return {
+        name: value
+        for name in entry.__slots__
+        if (value := getattr(entry, name)) is not None and (value or name != "n")
+    }
+
+
+def entry_from(fields: dict[str, Any]) -> Entry:
+    """The inverse of `fields_of`, for fields that may be damaged."""
+    kind = fields.get("kind")
+    if not isinstance(kind, str) or kind not in _CLASSES:
+        raise HistoryError(f"an entry has the unknown kind {kind!r:.60}")
+    for name, value in fields.items():
+        if type(value) not in _TYPES.get(name, ()):
+            raise HistoryError(f'a "{kind}" entry has an unknown or malformed field {name!r:.60}')
+    missing = [name for name in _REQUIRED.get(kind, ()) if name not in fields]
+    if not missing and kind in _REQUIRED_DATA:
+        wanted = _REQUIRED_DATA[kind].items()
+        missing = [name for name, type_ in wanted if type(fields["data"].get(name)) is not type_]
+    if missing:
+        raise HistoryError(f'a "{kind}" entry lacks its "{missing[0]}"')
+    try:
+        return _CLASSES[kind](**fields)
+    except TypeError:
+        raise HistoryError(f'a "{kind}" entry has the wrong fields: {", ".join(fields)}') from None
+
+
+def to_line(entry: Entry) -> str:
+    fields = fields_of(entry)
+    value = fields.pop("value", None)
+    head = to_json(fields)
+    return head if value is None else f"{head[:-1]}{_VALUE_MARK}{value}}}"
+
+
+def from_line(line: str) -> Entry:
+    head, mark, value = line.partition(_VALUE_MARK)
+    try:
+        fields = json.loads(head + "}" if mark else head)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise HistoryError(f"an entry is not a JSON object: {line!r:.80}")
+    if mark:
+        fields["value"] = value[:-1]
+    return entry_from(fields)
+
+
+def to_page(entries: Iterable[Entry]) -> str:
+    """The entries of one write, as the store keeps them."""
+    return "\n".join(map(to_line, entries))
+
+
+def from_pages(pages: Iterable[str]) -> Iterator[Entry]:
+    for page in pages:
+        yield from map(from_line, page.split("\n"))
+
+
+def turns_of(entries: Iterable[Entry]) -> Iterator[tuple[Event, Sequence[Issued]]]:
+    event: Event | None = None
+    issued: list[Issued] = []
+    for entry in entries:
+        if (event is None) != (entry.kind == "started"):
+            raise HistoryError('a journal has one "started" entry, at its beginning')
+        if not isinstance(entry, Event):
+            issued.append(entry)
+            continue
+        if event is not None:
+            yield event, issued
+        event, issued = entry, []
+    if event is not None:
+        yield event, issued

@@ -1,0 +1,115 @@
+"""What callers learn about runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from outlast._model.status import Status
+
+T_co = TypeVar("T_co", covariant=True)
+
+WaitKind: TypeAlias = Literal["timer", "signal", "retry", "remote_step", "worker"]
+
+
+def to_datetime(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def format_time(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M:%S} UTC"
+
+
+@dataclass(frozen=True)
+class Signal(Generic[T_co]):
+    """A signal's name and payload type, to be shared by its sender and its receiver."""
+
+    name: str
+    type: type[T_co]
+
+
+@dataclass(frozen=True)
+class RawJson:
+    """An input or a payload as JSON text, such as a request's body, to be read as its type."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ErrorInfo:
+    """An exception, as text."""
+
+    type: str
+    message: str
+    traceback: str = field(default="", repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def error_info(record: dict[str, Any]) -> ErrorInfo:
+    return ErrorInfo(str(record["type"]), str(record["message"]), str(record.get("traceback", "")))
+
+
+@dataclass(frozen=True)
+class Wait:
+    """One thing that a run waits for."""
+
+    kind: WaitKind
+    name: str | None = None
+    until: datetime | None = None
+
+    def __str__(self) -> str:
+        what = {
+            "timer": "a timer",
+            "signal": f'the signal "{self.name}"',
+            "retry": f'the next attempt of step "{self.name}"',
+            "remote_step": f'the remote step "{self.name}"',
+            "worker": f"a worker that serves {self.name} (none is running)",
+        }[self.kind]
+        return what if self.until is None else f"{what} until {format_time(self.until)}"
+
+
+@dataclass(frozen=True)
+class RunResult(Generic[T_co]):
+    """How a run ended, or where it came to rest. A blocked run's `error` says why."""
+
+    run_id: str
+    status: Status
+    output: T_co | None = None
+    error: ErrorInfo | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSummary:
+    """A run without its values, as `list_runs` gives it."""
+
+    id: str
+    workflow: str
+    version: str | None  # None until a worker picks one, for a run started by name alone
+    status: Status
+    priority: int
+    tags: tuple[str, ...]
+    created_at: datetime
+    updated_at: datetime
+    waiting_for: tuple[Wait, ...]
+    blocked_reason: str | None
+    error: ErrorInfo | None
+    served: bool  # whether a live worker has this workflow and version
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInfo(RunSummary):
+    """A run with its values. Reading one that no longer decodes raises `SerializationError`."""
+
+    _input: Callable[[], Any] = field(repr=False, compare=False)
+    _output: Callable[[], Any] = field(repr=False, compare=False)
+
+    @property
+    def input(self) -> Any:
+        return self._input()
+
+    @property
+    def output(self) -> Any:
+        """The output, or None unless the run has completed."""
+        return self._output()

@@ -1,0 +1,170 @@
+"""A journal as people read it: as a list of steps, or as a story in time."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from outlast._model.codec import UNTYPED
+from outlast._model.fingerprint import summarise
+from outlast._model.journal import Command, Entry, Event, Marker
+from outlast._model.runs import ErrorInfo, error_info, format_time, to_datetime
+from outlast._model.status import Status
+
+StepStatus: TypeAlias = Literal["started", "retrying", "completed", "failed", "cancelled"]
+
+_STATUS_AFTER: dict[str, StepStatus] = {
+    "result": "completed",
+    "failure": "failed",
+    "retry": "retrying",
+    "cancelled": "cancelled",
+}
+_SHOWN_CHARS = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRecord:
+    """What the journal says about one step."""
+
+    number: int
+    name: str
+    remote: bool
+    status: StepStatus = "started"
+    attempts: int = 0  # that have a recorded outcome
+    started_at: datetime
+    ended_at: datetime | None = None
+    error: ErrorInfo | None = None  # of the latest attempt
+    _args: dict[str, Any] | None = field(default=None, repr=False)
+    _output: str | None = field(default=None, repr=False)
+
+    @property
+    def arguments(self) -> str:
+        """A short sketch, such as `order.total=10`."""
+        return summarise(self._args) if self._args else ""
+
+    @property
+    def output(self) -> Any:
+        """The result as plain data: a model comes as a dict."""
+        return None if self._output is None else UNTYPED.decode(self._output)
+
+
+def step_begun(command: Command, at: float) -> StepRecord:
+    return StepRecord(
+        number=command.n,
+        name=command.name or "",
+        remote=command.kind == "remote_step",
+        started_at=to_datetime(at),
+        _args=command.args,
+    )
+
+
+def step_after(step: StepRecord, outcome: Event) -> StepRecord:
+    return replace(
+        step,
+        status=_STATUS_AFTER[outcome.kind],
+        attempts=outcome.attempt or step.attempts,
+        ended_at=None if outcome.kind == "retry" else to_datetime(outcome.at),
+        error=None if outcome.data is None else error_info(outcome.data),
+        _output=outcome.value,
+    )
+
+
+def steps_of(journal: Sequence[Entry], mail: Sequence[Event], *, ended: bool) -> list[StepRecord]:
+    """Outcomes that wait in the mail count too: they are durable, and the step will not rerun."""
+    steps: dict[int, StepRecord] = {}
+    now = 0.0
+    for entry in (*journal, *(() if ended else mail)):
+        if isinstance(entry, Event):
+            now = entry.at
+            step = steps.get(entry.n) if entry.kind in _STATUS_AFTER else None
+            if step is not None and step.ended_at is None:
+                steps[entry.n] = step_after(step, entry)
+        elif isinstance(entry, Command) and entry.kind in ("step", "remote_step"):
+            steps[entry.n] = step_begun(entry, now)
+    return list(steps.values())
+
+
+@dataclass(frozen=True)
+class TimelineItem:
+    at: datetime
+    kind: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.at:%Y-%m-%d %H:%M:%S}.{self.at.microsecond // 1000:03}  {self.text}"
+
+
+def timeline_of(
+    journal: Sequence[Entry], mail: Sequence[Event], result: str | None, status: Status
+) -> list[TimelineItem]:
+    commands = {entry.n: entry for entry in journal if isinstance(entry, Command)}
+    items = []
+    now = 0.0
+    for position, entry in enumerate((*journal, *mail)):
+        if isinstance(entry, Event):
+            now = entry.at
+            text = _event_text(entry, commands.get(entry.n))
+        elif isinstance(entry, Marker):
+            text = _marker_text(entry)
+        else:
+            text = _end_text(result, status) if entry.kind == "end" else _command_text(entry)
+        unread = " (not read by the run)" if position >= len(journal) else ""
+        items.append(TimelineItem(to_datetime(now), entry.kind, text + unread))
+    return items
+
+
+def _label(command: Command | None) -> str:
+    if command is None:
+        return "an unknown command"
+    return f"{command.kind.replace('_', ' ')} {command.n} {command.name or ''}".rstrip()
+
+
+def _until(seconds: float | None) -> str:
+    return "" if seconds is None else f" until {format_time(to_datetime(seconds))}"
+
+
+def _short(text: object) -> str:
+    line = str(text)[: _SHOWN_CHARS + 1].replace("\n", " ")
+    return line if len(line) <= _SHOWN_CHARS else line[: _SHOWN_CHARS - 3] + "..."
+
+
+def _command_text(command: Command) -> str:
+    if command.kind == "timer":
+        return f"timer {command.n} set{_until(command.until)}"
+    if command.kind == "wait":
+        return f'wait {command.n} for the signal "{command.name}"{_until(command.until)}'
+    return f"{_label(command)}({summarise(command.args) if command.args else ''})"
+
+
+def _marker_text(marker: Marker) -> str:
+    if marker.kind == "patched":
+        return f'took the patch "{marker.name}"'
+    return f'rejected the signal "{marker.name}": {_short(marker.reason)}'
+
+
+def _event_text(event: Event, command: Command | None) -> str:
+    match event.kind:
+        case "started":
+            return "started"
+        case "signal":
+            return f'signal "{event.name}" came with {_short(event.value)}'
+        case "due":
+            return f"{_label(command)} {'timed out' if command and command.name else 'fired'}"
+        case "result":
+            return f"{_label(command)} returned {_short(event.value)}"
+        case "cancelled":
+            return f"{_label(command)} was cancelled"
+    error = _short(error_info(event.data or {}))
+    if event.kind == "retry":
+        return f"{_label(command)} failed on attempt {event.attempt}, to be retried: {error}"
+    return f"{_label(command)} failed on attempt {event.attempt}: {error}"
+
+
+def _end_text(result: str | None, status: Status) -> str:
+    if status is Status.COMPLETED:
+        return f"completed with {_short(result)}"
+    try:
+        return f"{status}: {_short(error_info(json.loads(result or '')))}"
+    except (ValueError, TypeError, LookupError):
+        return "the body ended"

@@ -1,0 +1,1 @@
+"""One body, with no I/O: its definition, its context, its loop and its replay."""

@@ -1,0 +1,271 @@
+"""`@workflow`, and what it knows about a function or a class."""
+
+import dataclasses
+import inspect
+import re
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, update_wrapper
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, overload
+
+from outlast._model.annotations import Unresolved, annotation_of
+from outlast._model.codec import UNTYPED, Codec, codec_for
+from outlast._model.errors import InvalidInputError, InvalidOptionError, WorkflowCodeError
+from outlast._model.limits import check_name
+from outlast._model.runs import RawJson
+from outlast._workflow.sites import Site
+from outlast._workflow.steps import StepShapes
+
+if TYPE_CHECKING:
+    from outlast._workflow.context import Context
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+In_contra = TypeVar("In_contra", contravariant=True)
+Out_co = TypeVar("Out_co", covariant=True)
+Class = TypeVar("Class", bound=type)
+
+Factory: TypeAlias = Callable[[Any], object]
+
+MAX_TAGS = 64
+_ATTRIBUTE = "__outlast_workflow__"
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A workflow's code, under a name and a version."""
+
+    target: Any  # an async function, or a class with an async `run`
+    name: str
+    version: str
+    tags: tuple[str, ...]
+    input_parameter: inspect.Parameter | None
+    local_names: Mapping[str, object]
+    factory: Factory | None = None
+
+    @property
+    def is_class(self) -> bool:
+        return isinstance(self.target, type)
+
+    @property
+    def function(self) -> Any:
+        return self.target.run if self.is_class else self.target
+
+    @property
+    def home(self) -> str:
+        return str(self.target.__module__)
+
+    @cached_property
+    def site(self) -> Site:
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        return (self.home, 0) if code is None else (code.co_filename, code.co_firstlineno)
+
+    @cached_property
+    def step_shapes(self) -> StepShapes:
+        return StepShapes()
+
+    # The codecs wait for their first use, since an annotation may name a class defined later.
+
+    @cached_property
+    def input_codec(self) -> Codec:
+        parameter = self.input_parameter
+        return UNTYPED if parameter is None else self._codec(parameter.name)
+
+    @cached_property
+    def output_codec(self) -> Codec:
+        return self._codec("return")
+
+    def _codec(self, name: str) -> Codec:
+        annotation = annotation_of(self.function, name, self.local_names)
+        if isinstance(annotation, Unresolved):
+            raise WorkflowCodeError(
+                f'Workflow "{self.name}" has the annotation "{annotation.text}", which cannot be '
+                f"resolved: {annotation.cause}. Import it at run time, not under TYPE_CHECKING."
+            )
+        return codec_for(annotation)
+
+    def encode_input(self, value: object) -> str:
+        """Check a caller's input against the annotation, and encode it."""
+        what = f'The input of workflow "{self.name}"'
+        parameter = self.input_parameter
+        if isinstance(value, RawJson):
+            value = self.input_codec.parse(value.text, what)
+        if parameter is None and value is not None:
+            raise InvalidInputError(f'Workflow "{self.name}" takes no input. Start it without one.')
+        if value is None and parameter is not None and parameter.default is not parameter.empty:
+            value = parameter.default
+            if value is None:
+                return "null"
+        return self.input_codec.encode(self.input_codec.coerce(value, what), what)
+
+    def decode_input(self, text: str) -> tuple[object, ...]:
+        """The arguments that follow `ctx`."""
+        parameter = self.input_parameter
+        if parameter is None or (text == "null" and parameter.default is not parameter.empty):
+            return ()
+        return (self.input_codec.decode(text),)
+
+    async def entry_point(self) -> Any:
+        """The body's function. A class is built anew each time, so its state replays too."""
+        if not self.is_class:
+            return self.target
+        instance: Any = self.target() if self.factory is None else self.factory(self.target)
+        if inspect.isawaitable(instance):
+            instance = await instance
+        return instance.run
+
+
+class Workflow(Generic[In_contra, Out_co]):
+    """An async function that `@workflow` has made durable."""
+
+    def __init__(self, definition: Definition) -> None:
+        update_wrapper(self, definition.target)
+        setattr(self, _ATTRIBUTE, definition)
+        self.name = definition.name
+        self.version = definition.version
+        self._function: Callable[..., Coroutine[Any, Any, Out_co]] = definition.target
+
+    def __call__(self, ctx: "Context", /, *input: In_contra) -> Coroutine[Any, Any, Out_co]:
+        """Run it as a part of the calling body."""
+        return self._function(ctx, *input)
+
+    def __repr__(self) -> str:
+        return f"<workflow {self.name} version {self.version}>"
+
+
+class TakesInput(Protocol[In_contra, Out_co]):
+    def run(self, ctx: "Context", input: In_contra, /) -> Awaitable[Out_co]: ...
+
+
+class TakesNoInput(Protocol[Out_co]):
+    def run(self, ctx: "Context", /) -> Awaitable[Out_co]: ...
+
+
+Startable: TypeAlias = Workflow[In, Out] | type[TakesInput[In, Out]]
+StartableAlone: TypeAlias = Workflow[Any, Out] | type[TakesNoInput[Out]]
+AnyWorkflow: TypeAlias = Workflow[Any, Any] | type | Callable[..., Awaitable[Any]]
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, target: Class, /) -> Class: ...
+    @overload
+    def __call__(
+        self, target: Callable[["Context", In], Awaitable[Out]], /
+    ) -> Workflow[In, Out]: ...
+    @overload
+    def __call__(self, target: Callable[["Context"], Awaitable[Out]], /) -> Workflow[None, Out]: ...
+
+
+@overload
+def workflow(target: Class, /) -> Class: ...
+@overload
+def workflow(target: Callable[["Context", In], Awaitable[Out]], /) -> Workflow[In, Out]: ...
+@overload
+def workflow(target: Callable[["Context"], Awaitable[Out]], /) -> Workflow[None, Out]: ...
+@overload
+def workflow(
+    *, name: str | None = None, version: str = "1", tags: Iterable[str] = ()
+) -> _Decorator: ...
+def workflow(
+    target: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    version: str = "1",
+    tags: Iterable[str] = (),
+) -> Any:
+    """Make a workflow of `async def f(ctx, input)`, or of a class with such a `run` method."""
+    caller = sys._getframe(1)
+    local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
+
+    def decorate(target: Any) -> Any:
+        definition = _define(target, name, version, tags, local_names)
+        if not definition.is_class:
+            return Workflow(definition)
+        setattr(target, _ATTRIBUTE, definition)
+        return target
+
+    return decorate if target is None else decorate(target)
+
+
+def is_workflow(candidate: object) -> bool:
+    """Whether `@workflow` made it."""
+    return isinstance(candidate, Workflow | type) and _ATTRIBUTE in vars(candidate)
+
+
+def workflows_in(module: ModuleType) -> list[AnyWorkflow]:
+    """Every workflow that a module defines or imports."""
+    return list({id(each): each for each in vars(module).values() if is_workflow(each)}.values())
+
+
+def definition_of(
+    given: object,
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    factory: Factory | None = None,
+) -> Definition:
+    """The definition of a workflow, decorated or not, with any overrides."""
+    definition: Definition = (
+        vars(given)[_ATTRIBUTE] if is_workflow(given) else _define(given, name, "1", (), {})
+    )
+    if name is None and version is None and factory is None:
+        return definition
+    if factory is not None and not definition.is_class:
+        raise InvalidOptionError(
+            f'Workflow "{definition.name}" is a function, and a factory builds classes. '
+            "Leave the factory out, or make the workflow a class with a run method."
+        )
+    return dataclasses.replace(
+        definition,
+        name=definition.name if name is None else check_name(name, "workflow name"),
+        version=definition.version if version is None else check_name(version, "version"),
+        factory=factory,
+    )
+
+
+def check_tags(tags: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(tags, str):
+        raise InvalidOptionError(f"tags takes several texts. Write tags=[{tags!r:.60}].")
+    checked = tuple(dict.fromkeys(check_name(tag, "tag") for tag in tags))
+    if len(checked) > MAX_TAGS:
+        raise InvalidOptionError(f"{len(checked)} tags are too many. Give at most {MAX_TAGS}.")
+    return checked
+
+
+def version_order(version: str) -> list[tuple[str, int]]:
+    """A sort key by which "10" is newer than "9", and "1.10" than "1.9"."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", version)]
+
+
+def _define(
+    target: Any, name: str | None, version: str, tags: Iterable[str], names: Mapping[str, object]
+) -> Definition:
+    is_class = isinstance(target, type)
+    function = getattr(target, "run", None) if is_class else target
+    own_name = getattr(target, "__name__", None)
+    if own_name is None or not inspect.iscoroutinefunction(function):
+        raise WorkflowCodeError(
+            f"{own_name or repr(target)[:80]} cannot be a workflow. Write async def f(ctx, input), "
+            "or a class with async def run(self, ctx, input); options go by keyword."
+        )
+    parameters = list(inspect.signature(function).parameters.values())[1 if is_class else 0 :]
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    if not 1 <= len(parameters) <= 2 or any(p.kind not in positional for p in parameters):
+        raise WorkflowCodeError(
+            f'Workflow "{own_name}" takes ({", ".join(p.name for p in parameters)}). It must take '
+            "ctx and at most one input: put several values in a dataclass or a model."
+        )
+    # Only what the annotations mention, so that a definition keeps no other locals alive.
+    mentioned = set(re.findall(r"\w+", str(function.__annotations__))) if names else set()
+    return Definition(
+        target=target,
+        name=check_name(own_name if name is None else name, "workflow name"),
+        version=check_name(version, "version"),
+        tags=check_tags(tags),
+        input_parameter=parameters[1] if len(parameters) == 2 else None,
+        local_names={key: value for key, value in names.items() if key in mentioned},
+    )

@@ -1,0 +1,256 @@
+"""The private event loop on which a body runs: no I/O, no threads, and the journal's clock."""
+
+import asyncio
+import contextlib
+import sys
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+from outlast._model.errors import WorkflowCodeError
+from outlast._workflow import ordering
+
+MAX_CALLBACKS_PER_TURN = 5_000_000
+_UNWINDING_ROUNDS = 50
+
+if TYPE_CHECKING:
+    _LoopBase = object  # the type stubs would demand every I/O method
+else:
+    _LoopBase = asyncio.AbstractEventLoop
+
+
+class Unloaded(BaseException):
+    """Unwinds a body that leaves memory. `except Exception` does not see it."""
+
+
+class Callback:
+    """What `call_soon` and `call_at` return."""
+
+    __slots__ = ("_when", "args", "context", "function", "on_cancel")
+
+    def __init__(
+        self, function: Callable[..., object], args: tuple[Any, ...], context: Context | None
+    ) -> None:
+        self.function: Callable[..., object] | None = function
+        self.args = args
+        self.context = copy_context() if context is None else context
+        self.on_cancel: Callable[[], None] | None = None
+        self._when = 0.0
+
+    def cancel(self) -> None:
+        self.function, self.args = None, ()
+        on_cancel, self.on_cancel = self.on_cancel, None
+        if on_cancel is not None:
+            on_cancel()
+
+    def cancelled(self) -> bool:
+        return self.function is None
+
+    def when(self) -> float:
+        return self._when
+
+
+class BodyLoop(_LoopBase):
+    """Runs callbacks first in, first out, and hands its timers to the body as commands."""
+
+    def __init__(
+        self,
+        start_timer: Callable[[float, Callback], None],
+        report: Callable[[dict[str, Any]], None],
+    ) -> None:
+        self.now = 0.0
+        # Counts up from a number of the run's own: asyncio also keeps all tasks of the process in
+        # one set, where equal hashes from thousands of runs would collide.
+        self.rank = 0
+        self.tasks: dict[asyncio.Task[Any], None] = {}
+        self.unwinding = False
+        self.aio = cast(asyncio.AbstractEventLoop, self)
+        self._start_timer = start_timer
+        self._report = report
+        self._ready: deque[Callback] = deque()
+        self._task_count = 0
+        self._made_in_order: dict[object, asyncio.Task[Any]] = {}
+        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._prune_generators_at = 64
+
+    def run_ready(self) -> None:
+        """Run until nothing is ready. Call it from a plain callback, never from inside a task."""
+        host = asyncio._get_running_loop()
+        hooks = sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(self.aio)
+        sys.set_asyncgen_hooks(self._hold_generator, _leave_generator)
+        ready = self._ready
+        try:
+            for _ in range(MAX_CALLBACKS_PER_TURN):
+                if not ready:
+                    return
+                callback = ready.popleft()
+                if callback.function is not None:
+                    callback.context.run(callback.function, *callback.args)
+            raise WorkflowCodeError(
+                f"The body ran {MAX_CALLBACKS_PER_TURN:,} callbacks without coming to rest, as a "
+                "loop around asyncio.sleep(0) does. Wait for a step, a timer or a signal instead."
+            )
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(host)
+
+    def make_ready(self, callback: Callback) -> None:
+        self._ready.append(callback)
+
+    def unwind(self) -> None:
+        """Tear down every task here and now.
+
+        Left to the garbage collector, their `finally` blocks would run inside another run's turn.
+        """
+        self.unwinding = True
+        for _ in range(_UNWINDING_ROUNDS):
+            if self.tasks:
+                self._interrupt_tasks()
+            elif self._generators:
+                while self._generators:
+                    self.create_task(_close_generator(self._generators.pop()))
+            else:
+                break
+            try:
+                self.run_ready()
+            except WorkflowCodeError:
+                break
+            except (Exception, SystemExit, Unloaded):
+                continue
+        # These swallowed every interruption.
+        for task in self.tasks:
+            self.call_soon(_close_coroutine, task.get_coro())
+        if self.tasks:
+            self._ready = deque(c for c in self._ready if c.function is _close_coroutine)
+            with contextlib.suppress(Exception, SystemExit, Unloaded):
+                self.run_ready()
+        self.tasks.clear()
+        self._ready.clear()
+
+    def _interrupt_tasks(self) -> None:
+        for task in list(self.tasks):
+            awaited = getattr(task, "_fut_waiter", None)
+            if awaited is None or awaited.get_loop() is not self:
+                task.cancel()
+            elif not awaited.done() and not isinstance(awaited, asyncio.Task):
+                awaited.set_exception(Unloaded())
+
+    def _hold_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        # Held, so that the garbage collector never decides when a generator's `finally` runs.
+        self._generators.append(generator)
+        if len(self._generators) >= self._prune_generators_at:
+            self._generators = [g for g in self._generators if getattr(g, "ag_frame", None)]
+            self._prune_generators_at = 64 + 2 * len(self._generators)
+
+    # The part of asyncio's loop interface that a body may use
+
+    def time(self) -> float:
+        return self.now
+
+    def call_soon(
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> Callback:
+        if args and sys._getframe(1).f_code is ordering.AS_COMPLETED:
+            ordering.require_ranked(args, "as_completed")  # a future that had finished already
+        handle = Callback(callback, args, context)
+        self._ready.append(handle)
+        return handle
+
+    def call_later(
+        self,
+        delay: float,
+        callback: Callable[..., object],
+        *args: Any,
+        context: Context | None = None,
+    ) -> Callback:
+        return self.call_at(self.now + delay, callback, *args, context=context)
+
+    def call_at(
+        self,
+        when: float,
+        callback: Callable[..., object],
+        *args: Any,
+        context: Context | None = None,
+    ) -> Callback:
+        handle = Callback(callback, args, context)
+        handle._when = when
+        if not self.unwinding:
+            self._start_timer(when, handle)
+        return handle
+
+    def create_future(self) -> asyncio.Future[Any]:
+        caller = sys._getframe(1)
+        if caller.f_code is ordering.WAIT and len(futures := caller.f_locals["fs"]) > 1:
+            ordering.require_ranked(futures, "wait")
+        self.rank += 1
+        return ordering.RankedFuture(self.rank, self.aio)
+
+    def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:
+        if coro not in self._made_in_order:
+            siblings = ordering.as_completed_coroutines(sys._getframe(1), coro)
+            if siblings is None:
+                return self._new_task(coro, options.get("name"), options.get("context"))
+            self._made_in_order = {each: self._new_task(each, None, None) for each in siblings}
+        return self._made_in_order.pop(coro)
+
+    def _new_task(
+        self, coroutine: Coroutine[Any, Any, Any], name: str | None, context: Context | None
+    ) -> asyncio.Task[Any]:
+        self.rank += 1
+        self._task_count += 1
+        name = name or f"Task-{self._task_count}"  # asyncio's own counter is the process's
+        task = ordering.RankedTask(self.rank, coroutine, loop=self, name=name, context=context)
+        self.tasks[task] = None
+        task.add_done_callback(self.tasks.pop)
+        return task
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        self._report(context)
+
+    def get_debug(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+
+def _leave_generator(generator: AsyncGenerator[Any, Any]) -> None:
+    """Without a finaliser, the collector would run the generator's `finally` itself."""
+
+
+async def _close_generator(generator: AsyncGenerator[Any, Any]) -> None:
+    await generator.aclose()
+
+
+def _close_coroutine(coroutine: Coroutine[Any, Any, Any]) -> None:
+    with contextlib.suppress(Exception, Unloaded):
+        coroutine.close()
+
+
+def _refusal(method: str, what: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: object, **_options: object) -> NoReturn:
+        raise WorkflowCodeError(
+            f"A workflow's body cannot use {what} (loop.{method}), because it is run again on "
+            "replay. Move the call into a step: await ctx.step(fn)."
+        )
+
+    return refuse
+
+
+for _method in vars(asyncio.AbstractEventLoop):
+    if not _method.startswith("_") and _method not in vars(BodyLoop):
+        if "thread" in _method or "executor" in _method:
+            _what = "threads"
+        elif _method.startswith("subprocess"):
+            _what = "subprocesses"
+        else:
+            _what = "sockets or other I/O"
+        setattr(BodyLoop, _method, _refusal(_method, _what))
