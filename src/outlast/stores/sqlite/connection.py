@@ -1,0 +1,139 @@
+"""One SQLite connection: shared by threads, patient with other processes, clear in its errors."""
+
+import contextlib
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import chain
+from typing import Any, TypeVar
+
+from outlast._model.errors import (
+    CommitUnknownError,
+    StoreError,
+    StoreFullError,
+    StoreUnavailableError,
+)
+
+T = TypeVar("T")
+
+OLDEST_SQLITE = (3, 33)  # for UPDATE ... FROM
+_BUSY_SLICE_S = 0.02  # SQLite's own waits grow to 100 ms, which would starve the longest waiter
+_COMPLAIN_EVERY_S = 10.0
+
+logger = logging.getLogger("outlast")
+
+
+class Connection:
+    def __init__(self, uri: str, where: str) -> None:
+        self._where = where
+        self._lock = threading.Lock()
+        self._closed = False
+        try:
+            self._db = sqlite3.connect(
+                uri, _BUSY_SLICE_S, isolation_level=None, check_same_thread=False, uri=True
+            )
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        self._db.text_factory = _decode
+
+    def run(self, work: Callable[[sqlite3.Connection], T], begin: str | None = None) -> T:
+        """Do `work`, in a transaction if `begin` opens one. Waits for as long as others lock."""
+        complain_at = None
+        while True:
+            with self._lock:
+                if self._closed:
+                    raise StoreUnavailableError(f"{self._where} has been closed.")
+                try:
+                    return self._attempt(work, begin)
+                except sqlite3.Error as error:
+                    if _code(error) & 0xFF not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
+                        raise self._explain(error) from None
+            complain_at = complain_at or time.monotonic() + _COMPLAIN_EVERY_S
+            if time.monotonic() > complain_at:
+                complain_at = None
+                logger.warning("Waiting for another process to end its write to %s.", self._where)
+            time.sleep(0.001)  # some statements report a lock without waiting for it
+
+    def close(self) -> None:
+        self._closed = True
+        with self._lock:
+            self._db.close()
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T], begin: str | None) -> T:
+        db = self._db
+        if begin is None:
+            return work(db)
+        db.execute(begin)
+        try:
+            result = work(db)
+            try:
+                db.execute("COMMIT")
+            except sqlite3.Error as error:
+                # A commit's last frame may be in the log although syncing or indexing it failed.
+                code = _code(error)
+                if code & 0xFF == sqlite3.SQLITE_IOERR and code != sqlite3.SQLITE_IOERR_WRITE:
+                    raise CommitUnknownError(
+                        f"The disk failed while committing to {self._where} ({error}), so the "
+                        "write may or may not be there. Check the disk."
+                    ) from None
+                raise
+            return result
+        finally:
+            if db.in_transaction:
+                with contextlib.suppress(sqlite3.Error):
+                    db.execute("ROLLBACK")
+
+    def _explain(self, error: sqlite3.Error) -> StoreError:
+        code, where = _code(error), self._where
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE):
+            return StoreFullError(
+                f"Cannot write to {where}: the disk is full or refuses the write ({error}). "
+                "Nothing stored was harmed. Free some space and try again."
+            )
+        match code & 0xFF:
+            case sqlite3.SQLITE_NOTADB:
+                return StoreError(f"{where} is not an Outlast database. Give another path.")
+            case sqlite3.SQLITE_CORRUPT:
+                return StoreError(f"{where} is damaged ({error}). Restore a backup.")
+            case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+                return StoreError(
+                    f"Cannot use {where} ({error}). It and its folder must be writable."
+                )
+            case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_NOMEM:
+                return StoreUnavailableError(f"Cannot use {where} just now ({error}).")
+        return StoreError(f"{where} refused a statement: {error}.")
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0)
+
+
+def _decode(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        # JSON forbids NUL, so the damage is noticed by whoever reads this row, and by no one else.
+        return raw.decode(errors="replace").replace("\ufffd", "\0")
+
+
+def execute_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Run a statement whose `{rows}` stands for a VALUES list.
+
+    `executemany` would give up the GIL for each row, and wait to get it back from a busy event
+    loop. Lists come in a few fixed lengths, so that their statements stay prepared.
+    """
+    done = 0
+    for count in (256, 64, 16, 4, 1):
+        while len(rows) - done >= count:
+            values = list(chain.from_iterable(rows[done : done + count]))
+            db.execute(_with_rows(statement, count, len(rows[0])), values)
+            done += count
+
+
+@cache
+def _with_rows(statement: str, count: int, width: int) -> str:
+    row = f"({','.join('?' * width)})"
+    return statement.replace("{rows}", "VALUES " + ",".join([row] * count))

@@ -1,0 +1,85 @@
+"""A lock file for each worker, which the system releases the moment that its process dies."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _try_lock(descriptor: int, *, probe: bool) -> bool:
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            return False
+        if probe:
+            msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+        return True
+
+else:
+    import fcntl
+
+    def _try_lock(descriptor: int, *, probe: bool) -> bool:
+        # flock, not fcntl's locks: those are dropped when the process closes any copy of the file.
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH | fcntl.LOCK_NB) if probe else fcntl.LOCK_EX)
+        except BlockingIOError:
+            return False
+        return True
+
+
+class WorkerLocks:
+    """Change locks only inside a write transaction, which keeps other processes from doing so.
+
+    Where a lock cannot be made or read, its worker counts as alive and the lease decides.
+    """
+
+    def __init__(self, database: Path) -> None:
+        self._folder = database.with_name(f"{database.name}-workers")
+        self._held: dict[str, int] = {}
+
+    def acquire(self, worker_id: str) -> None:
+        path = self._folder / worker_id
+        if worker_id in self._held and path.exists():
+            return
+        self.remove(worker_id)
+        try:
+            self._folder.mkdir(exist_ok=True)
+            self._held[worker_id] = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+            locked = _try_lock(self._held[worker_id], probe=False)
+        except OSError:
+            locked = False
+        if not locked:
+            self.remove(worker_id)
+
+    def remove(self, worker_id: str) -> None:
+        if (descriptor := self._held.pop(worker_id, None)) is not None:
+            os.close(descriptor)
+        with contextlib.suppress(OSError):
+            # Only a name that is really there: the id may have come from the database.
+            if worker_id in os.listdir(self._folder):  # noqa: PTH208
+                (self._folder / worker_id).unlink()
+            self._folder.rmdir()
+
+    def dead_workers(self) -> set[str]:
+        try:
+            names = os.listdir(self._folder)  # noqa: PTH208
+        except OSError:
+            return set()
+        return {name for name in names if name not in self._held and self._is_free(name)}
+
+    def close(self) -> None:
+        """Let go of the locks but leave their files, as a process that dies does."""
+        while self._held:
+            os.close(self._held.popitem()[1])
+
+    def _is_free(self, name: str) -> bool:
+        try:
+            descriptor = os.open(self._folder / name, os.O_RDONLY)
+            try:
+                return _try_lock(descriptor, probe=True)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return False

@@ -1,0 +1,112 @@
+"""The queries that read runs, journals and mail."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from outlast._model.journal import to_json
+from outlast._model.mail import Mail
+from outlast._model.status import Status
+from outlast.stores.contract import LoadedRun, RunQuery, StoredRun
+from outlast.stores.sqlite.schema import PAGE_BITS
+
+SLOTS_OF_RUN = f"slot BETWEEN r.key << {PAGE_BITS} AND ((r.key + 1) << {PAGE_BITS}) - 1"
+RUNS_BY_ID = "json_each(?2) j CROSS JOIN outlast_runs r ON r.namespace = ?1 AND r.id = j.value"
+
+_SUMMARY = f"""
+    r.id, r.workflow, r.version, r.status, r.priority, r.tags, r.created_at, r.updated_at, r.epoch,
+    r.wake_at, r.mail_count > r.mail_consumed,
+    EXISTS (SELECT 1 FROM outlast_journal WHERE {SLOTS_OF_RUN}), r.detail"""
+WHOLE_RUN = f"{_SUMMARY}, r.input, r.result"
+
+_STATUSES = {status.value: status for status in Status}
+
+
+def status_from(text: str) -> Status:
+    return _STATUSES.get(text, Status.BLOCKED)
+
+
+def run_from(row: Sequence[Any]) -> StoredRun:
+    return StoredRun(
+        id=row[0],
+        workflow=row[1],
+        version=row[2],
+        status=status_from(row[3]),
+        priority=row[4],
+        tags=() if row[5] == "[]" else _tags_from(row[5]),
+        created_at=row[6],
+        updated_at=row[7],
+        epoch=row[8],
+        wake_at=row[9],
+        has_mail=bool(row[10]),
+        has_journal=bool(row[11]),
+        detail=row[12],
+        input=row[13],
+        result=row[14],
+    )
+
+
+def _tags_from(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(map(str, json.loads(text)))
+    except (ValueError, TypeError):
+        return ()
+
+
+def get_runs(db: sqlite3.Connection, namespace: str, run_ids: Sequence[str]) -> list[StoredRun]:
+    rows = db.execute(f"SELECT {WHOLE_RUN} FROM {RUNS_BY_ID}", (namespace, to_json(list(run_ids))))
+    return [run_from(row) for row in rows]
+
+
+def load(db: sqlite3.Connection, namespace: str, run_id: str) -> LoadedRun | None:
+    runs = get_runs(db, namespace, [run_id])
+    if not runs:
+        return None
+    this_run, identity = "r.namespace = ? AND r.id = ?", (namespace, run_id)
+    pages = db.execute(
+        f"""SELECT entries FROM outlast_runs r CROSS JOIN outlast_journal ON {SLOTS_OF_RUN}
+            WHERE {this_run} ORDER BY slot""",
+        identity,
+    ).fetchall()
+    mail = db.execute(
+        f"""SELECT number, sent_at, body FROM outlast_runs r CROSS JOIN outlast_mail ON run = r.key
+            WHERE {this_run} AND body IS NOT NULL ORDER BY number""",
+        identity,
+    ).fetchall()
+    return LoadedRun(runs[0], [page for (page,) in pages], [Mail(*row) for row in mail])
+
+
+def list_runs(db: sqlite3.Connection, namespace: str, query: RunQuery) -> list[StoredRun]:
+    values: dict[str, object] = {"namespace": namespace, "limit": query.limit}
+    source, age = "outlast_runs r", "r.key"
+    conditions = ["r.namespace = :namespace"]
+    if query.tag is not None:
+        source, age = "outlast_tags t CROSS JOIN outlast_runs r ON r.key = t.run", "t.run"
+        conditions.append("t.tag = :tag")
+        values["tag"] = query.tag
+    if query.workflow is not None:
+        conditions.append("r.workflow = :workflow")
+        values["workflow"] = query.workflow
+    if query.after is not None:
+        conditions.append(
+            f"{age} < (SELECT key FROM outlast_runs WHERE namespace = :namespace AND id = :after)"
+        )
+        values["after"] = query.after
+    # The status index holds each status in order of age. One short read for each, then a merge,
+    # costs the same however many runs there are.
+    statuses = list(Status if query.statuses is None else set(query.statuses))
+    if query.tag is None:
+        filters = [f"r.status = '{status.value}'" for status in statuses]
+    else:
+        filters = [f"r.status IN ({', '.join(repr(status.value) for status in statuses)})"]
+    rows: list[Any] = []
+    for status_filter in filters:
+        rows += db.execute(
+            f"""SELECT {_SUMMARY}, NULL, NULL, r.key FROM {source}
+                WHERE {" AND ".join([*conditions, status_filter])}
+                ORDER BY {age} DESC LIMIT :limit""",
+            values,
+        )
+    rows.sort(key=lambda row: -row[-1])
+    return [run_from(row) for row in rows[: query.limit]]

@@ -1,0 +1,234 @@
+"""`SqliteStore`: opens the database, and runs each operation as one transaction."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias, TypeVar
+
+from outlast._model.errors import StoreError, StoreUnavailableError
+from outlast._model.journal import to_json
+from outlast.stores.contract import (
+    Batch,
+    Committed,
+    Join,
+    Leave,
+    LoadedRun,
+    RunQuery,
+    StateStore,
+    StoredRun,
+    WorkerRecord,
+)
+from outlast.stores.sqlite import claims, reads, schema, writes
+from outlast.stores.sqlite.connection import OLDEST_SQLITE, Connection
+from outlast.stores.sqlite.locks import WorkerLocks
+from outlast.stores.sqlite.watcher import Watcher
+
+T = TypeVar("T")
+
+Setup: TypeAlias = Literal["always", "if-empty", "never"]
+
+
+class SqliteStore(StateStore):
+    """A store in one file, which the processes of one machine may share; in memory without a path.
+
+    `setup` says when to add Outlast's tables: `"always"`, even beside an application's own;
+    `"if-empty"`, only to a new database; or `"never"`, which does not migrate old ones either.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        setup: Setup = "always",
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        # Resolved, so that every process finds the same lock files.
+        self.path = None if path is None else Path(os.path.realpath(Path(path).expanduser()))
+        self.blocking = path is not None
+        self._where = "the in-memory database" if path is None else f'"{os.fspath(path)}"'
+        self._setup = setup
+        self._clock = clock
+        self._opening = threading.Lock()
+        self._writer: Connection | None = None
+        self._reader: Connection | None = None
+        self._locks = None if self.path is None else WorkerLocks(self.path)
+        self._watcher = Watcher(None if self.path is None else self._outside_changes)
+
+    def open(self) -> None:
+        with self._opening:
+            if self._reader is not None:
+                return
+            if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+                raise StoreError(
+                    f"This Python has SQLite {sqlite3.sqlite_version}, and Outlast needs "
+                    f"{'.'.join(map(str, OLDEST_SQLITE))} or later. Use a newer Python build."
+                )
+            uri = self._uri()
+            try:
+                self._writer = writer = Connection(uri, self._where)
+                self._prepare(writer)
+                # A connection of its own, so that reads never queue behind a sync.
+                self._reader = writer if self.path is None else Connection(uri, self._where)
+            except BaseException:
+                self.close()
+                raise
+
+    def _uri(self) -> str:
+        if self.path is None:
+            return "file::memory:"
+        try:
+            if self.path.is_dir():
+                raise StoreError(f"{self._where} is a folder. Give the path of a database file.")
+            if self._setup == "never" and not self.path.exists():
+                raise StoreError(f"There is no database at {self._where}. Check the path.")
+            if not self.path.parent.is_dir():
+                raise StoreError(f"The folder of {self._where} does not exist. Create it first.")
+            # SQLite takes a file of one byte for an empty database, and would overwrite it.
+            if self.path.exists() and self.path.stat().st_size == 1:
+                raise StoreError(f"{self._where} is not an Outlast database. Give another path.")
+        except OSError as error:
+            raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
+        return self.path.as_uri()
+
+    def _prepare(self, writer: Connection) -> None:
+        """Look before writing anything, so that a file that is refused stays as it was."""
+        version = writer.run(self._accepted_version, "BEGIN")
+        if self.path is not None:
+            mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
+            if mode != [("wal",)]:
+                raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
+            # On macOS, a plain fsync leaves data in the drive's cache.
+            for pragma in ("synchronous = FULL", "fullfsync = ON", "temp_store = MEMORY"):
+                writer.run(lambda db: db.execute(f"PRAGMA {pragma}").fetchall())  # noqa: B023
+        if version < len(schema.MIGRATIONS):
+            writer.run(lambda db: schema.migrate(db, self._where), "BEGIN IMMEDIATE")
+
+    def _accepted_version(self, db: sqlite3.Connection) -> int:
+        version = schema.stored_version(db, self._where)
+        if self.path is None or self._setup == "always":
+            return version
+        has_tables = bool(db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall())
+        if version == 0 and (has_tables or self._setup == "never"):
+            raise StoreError(
+                f"{self._where} is not an Outlast database. Give another path, or open it once "
+                "with Engine(...) to add Outlast's tables to it."
+            )
+        if version < len(schema.MIGRATIONS) and self._setup == "never":
+            raise StoreError(
+                f"{self._where} is from an older Outlast (schema version {version}). Start a "
+                "worker on it once to migrate it."
+            )
+        return version
+
+    def close(self) -> None:
+        self._watcher.close()
+        connections = [self._reader, self._writer]
+        self._reader = self._writer = None
+        for connection in connections:
+            if connection is not None:
+                connection.close()
+        if self._locks is not None:
+            self._locks.close()
+
+    def now(self) -> float:
+        return self._clock()
+
+    def commit(self, batch: Batch) -> Committed:
+        def transaction(db: sqlite3.Connection) -> tuple[Committed, bool]:
+            now, changes_before = self._clock(), db.total_changes
+            committed = Committed(writes.apply_writes(db, batch, now))
+            for write in batch.writes:
+                if isinstance(write, Join):
+                    self._join(db, batch, write, now)
+                elif isinstance(write, Leave):
+                    self._strike_off(db, batch.sender)
+            if batch.claim is not None:
+                if batch.claim.reap:
+                    self._reap(db, batch.sender, now)
+                committed.claimed = claims.claim_runs(db, batch, batch.claim, now)
+            return committed, db.total_changes != changes_before
+
+        committed, changed = self._write(transaction)
+        if changed:
+            self._watcher.notify(batch.sender)
+        return committed
+
+    def heartbeat(self, worker_id: str, lease_s: float) -> bool:
+        def renew(db: sqlite3.Connection) -> bool:
+            statement = "UPDATE outlast_workers SET lease_until = ? WHERE id = ?"
+            return db.execute(statement, (self._clock() + lease_s, worker_id)).rowcount == 1
+
+        return self._write(renew)
+
+    def load(self, namespace: str, run_id: str) -> LoadedRun | None:
+        return self._read(lambda db: reads.load(db, namespace, run_id), "BEGIN")
+
+    def get_runs(self, namespace: str, run_ids: Sequence[str]) -> list[StoredRun]:
+        return self._read(lambda db: reads.get_runs(db, namespace, run_ids))
+
+    def list_runs(self, namespace: str, query: RunQuery) -> list[StoredRun]:
+        return self._read(lambda db: reads.list_runs(db, namespace, query), "BEGIN")
+
+    def live_workers(self, namespace: str) -> list[WorkerRecord]:
+        statement = (
+            "SELECT id, workflows FROM outlast_workers WHERE namespace = ? AND lease_until > ?"
+        )
+        rows = self._read(lambda db: db.execute(statement, (namespace, self._clock())).fetchall())
+        dead = self._dead_workers()
+        return [
+            WorkerRecord(worker_id, tuple(map(tuple, json.loads(workflows))))
+            for worker_id, workflows in rows
+            if worker_id not in dead
+        ]
+
+    def delete(self, namespace: str, run_ids: Sequence[str]) -> None:
+        self._write(lambda db: writes.delete_runs(db, namespace, run_ids))
+
+    def watch(self, sender: str, on_change: Callable[[], None]) -> Callable[[], None]:
+        return self._watcher.add(sender, on_change)
+
+    def _join(self, db: sqlite3.Connection, batch: Batch, join: Join, now: float) -> None:
+        if self._locks is not None:
+            self._locks.acquire(batch.sender)
+        db.execute(
+            "INSERT OR REPLACE INTO outlast_workers VALUES (?, ?, ?, ?)",
+            (batch.sender, batch.namespace, now + join.lease_s, to_json(join.workflows)),
+        )
+        claims.unblock(db, batch.namespace, join.new_workflows)
+
+    def _reap(self, db: sqlite3.Connection, reaper: str, now: float) -> None:
+        """Finding and freeing share a transaction, so no run can change hands between them."""
+        expired = db.execute("SELECT id FROM outlast_workers WHERE lease_until < ?", (now,))
+        for worker_id in sorted({row[0] for row in expired} | self._dead_workers()):
+            if worker_id != reaper:
+                self._strike_off(db, worker_id)
+
+    def _strike_off(self, db: sqlite3.Connection, worker_id: str) -> None:
+        claims.free_runs(db, worker_id)
+        db.execute("DELETE FROM outlast_workers WHERE id = ?", (worker_id,))
+        if self._locks is not None:
+            self._locks.remove(worker_id)
+
+    def _dead_workers(self) -> set[str]:
+        return set() if self._locks is None else self._locks.dead_workers()
+
+    def _outside_changes(self) -> object:
+        # The writer's data_version moves only when another connection commits.
+        writer = self._opened(self._writer)
+        version = writer.run(lambda db: db.execute("PRAGMA data_version").fetchall())
+        return version, self._dead_workers()
+
+    def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return self._opened(self._writer).run(work, "BEGIN IMMEDIATE")
+
+    def _read(self, work: Callable[[sqlite3.Connection], T], begin: str | None = None) -> T:
+        return self._opened(self._reader).run(work, begin)
+
+    def _opened(self, connection: Connection | None) -> Connection:
+        if connection is None:
+            raise StoreUnavailableError(f"The store at {self._where} is not open.")
+        return connection

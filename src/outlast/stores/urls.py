@@ -1,0 +1,39 @@
+"""From a URL to a store."""
+
+import os
+import re
+from collections.abc import Callable
+
+from outlast._model.errors import InvalidOptionError
+from outlast.stores.contract import StateStore
+from outlast.stores.sqlite.store import Setup, SqliteStore
+
+DEFAULT_PATH = "outlast.db"
+_FORMS = "Give a path, sqlite:///relative/path, sqlite:////absolute/path or memory://."
+
+
+def store_at(
+    url: str | os.PathLike[str] | None, *, setup: Setup, clock: Callable[[], float]
+) -> StateStore:
+    """The store, not yet open. No message repeats a URL, since one may hold a password."""
+    if setup not in ("always", "if-empty", "never"):
+        raise InvalidOptionError(f'setup is {setup!r}. Give "always", "if-empty" or "never".')
+    if url is None:
+        url = os.environ.get("OUTLAST_URL", "").strip() or DEFAULT_PATH
+    if not isinstance(url, str | os.PathLike):
+        raise InvalidOptionError(f"The database URL is a {type(url).__name__}. {_FORMS}")
+    path = os.fspath(url)
+    if isinstance(url, str) and (found := re.match(r"(?is)([a-z][a-z0-9+.-]+)://(.*)", url)):
+        scheme, rest = found[1].lower(), found[2]
+        if scheme == "memory" and not rest:
+            return SqliteStore(clock=clock)
+        if scheme not in ("sqlite", "memory"):
+            raise InvalidOptionError(f'Outlast has no store for "{scheme}://" URLs. {_FORMS}')
+        if scheme == "memory" or not rest.startswith("/") or "?" in rest:
+            raise InvalidOptionError(f'The "{scheme}://" URL is malformed. {_FORMS}')
+        path = rest[1:]
+    if path == ":memory:":
+        return SqliteStore(clock=clock)
+    if not path or "\0" in path:
+        raise InvalidOptionError(f"The database URL names no file. {_FORMS}")
+    return SqliteStore(path, setup=setup, clock=clock)
