@@ -1,1 +1,85 @@
 """Durable execution for Python that you can prove correct."""
+
+from outlast._engine.engine import Engine
+from outlast._engine.run import Run
+from outlast._engine.sync import SyncEngine, SyncRun
+from outlast._model.durations import Duration
+from outlast._model.errors import (
+    CommitUnknownError,
+    EngineClosedError,
+    FatalError,
+    HistoryError,
+    InvalidDurationError,
+    InvalidInputError,
+    InvalidOptionError,
+    NonDeterminismError,
+    OutlastError,
+    RunBlockedError,
+    RunCancelledError,
+    RunConflictError,
+    RunFinishedError,
+    RunNotFoundError,
+    SerializationError,
+    StepError,
+    StoreError,
+    StoreFullError,
+    StoreUnavailableError,
+    UnknownWorkflowError,
+    WaitTimeoutError,
+    WorkflowCodeError,
+)
+from outlast._model.history import RunHistory
+from outlast._model.runs import ErrorInfo, RawJson, RunInfo, RunResult, RunSummary, Signal, Wait
+from outlast._model.status import Status
+from outlast._model.timeline import StepRecord, TimelineItem
+from outlast._workflow.context import Context
+from outlast._workflow.definition import Workflow, workflow, workflows_in
+from outlast._workflow.steps import Backoff, StepInfo, current_step
+
+__all__ = [
+    "Backoff",
+    "CommitUnknownError",
+    "Context",
+    "Duration",
+    "Engine",
+    "EngineClosedError",
+    "ErrorInfo",
+    "FatalError",
+    "HistoryError",
+    "InvalidDurationError",
+    "InvalidInputError",
+    "InvalidOptionError",
+    "NonDeterminismError",
+    "OutlastError",
+    "RawJson",
+    "Run",
+    "RunBlockedError",
+    "RunCancelledError",
+    "RunConflictError",
+    "RunFinishedError",
+    "RunHistory",
+    "RunInfo",
+    "RunNotFoundError",
+    "RunResult",
+    "RunSummary",
+    "SerializationError",
+    "Signal",
+    "Status",
+    "StepError",
+    "StepInfo",
+    "StepRecord",
+    "StoreError",
+    "StoreFullError",
+    "StoreUnavailableError",
+    "SyncEngine",
+    "SyncRun",
+    "TimelineItem",
+    "UnknownWorkflowError",
+    "Wait",
+    "WaitTimeoutError",
+    "Workflow",
+    "WorkflowCodeError",
+    "current_step",
+    "workflow",
+    "workflows_in",
+]

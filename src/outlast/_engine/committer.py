@@ -1,0 +1,149 @@
+"""Gathers the writes of all runs and callers into shared commits.
+
+There is no batching delay: whatever arrives during one commit forms the next.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Protocol, TypeAlias
+
+from outlast._engine.threads import Threads
+from outlast._model.errors import (
+    CommitUnknownError,
+    EngineClosedError,
+    StoreError,
+    StoreUnavailableError,
+)
+from outlast.stores.contract import Batch, Claim, Claimed, Committed, Outcome, StateStore, Write
+
+MAX_WRITES_PER_BATCH = 1_024
+_CALLER_RETRY_PAUSES_S = (0.0, 0.1, 0.5, 1.0)
+
+_Answers: TypeAlias = tuple[Sequence[Outcome | StoreError], Claimed | StoreError | None]
+
+
+class Writer(Protocol):
+    def take_write(self) -> Write | None:
+        """Asked as the batch forms, so that a write holds all that happened until then."""
+
+    def written(self, outcome: Outcome | StoreError) -> None: ...
+
+
+class Claimant(Protocol):
+    def take_claim(self, writes: Sequence[Write]) -> Claim | None: ...
+
+    def batch_done(self, claimed: Claimed | StoreError | None) -> None: ...
+
+
+class Committer:
+    def __init__(self, store: StateStore, threads: Threads, namespace: str, sender: str) -> None:
+        self.claimant: Claimant | None = None
+        self._store = store
+        self._threads = threads
+        self._namespace = namespace
+        self._sender = sender
+        self._loop = asyncio.get_running_loop()
+        self._queue: dict[Writer, None] = {}
+        self._committing: list[Writer] | None = None
+        self._scheduled = False
+        self._closed = False
+
+    @property
+    def idle(self) -> bool:
+        return self._committing is None and not self._scheduled and not self._queue
+
+    def enqueue(self, writer: Writer) -> None:
+        self._queue[writer] = None
+        self.flush_soon()
+
+    def flush_soon(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            if self._committing is None:
+                self._loop.call_soon(self._flush)
+
+    async def write(self, write: Write) -> Outcome:
+        """A caller's write, durable on return. It must be safe to repeat."""
+        pauses_s = iter(_CALLER_RETRY_PAUSES_S)
+        while True:
+            if self._closed:
+                raise EngineClosedError("The engine was closed before the write could be made.")
+            request = _Request(write, self._loop.create_future())
+            self.enqueue(request)
+            try:
+                return await request.future
+            except (CommitUnknownError, StoreUnavailableError):
+                if (pause_s := next(pauses_s, None)) is None:
+                    raise
+            await asyncio.sleep(pause_s)
+
+    def close(self) -> None:
+        self._closed = True
+        for writer in self._queue:
+            writer.written(StoreUnavailableError("The engine has closed."))
+        self._queue.clear()
+
+    def _flush(self) -> None:
+        self._scheduled = False
+        if self._closed:
+            return
+        self._committing = writers = []
+        writes: list[Write] = []
+        for writer in list(islice(self._queue, MAX_WRITES_PER_BATCH)):
+            del self._queue[writer]
+            if (write := writer.take_write()) is not None:
+                writers.append(writer)
+                writes.append(write)
+        claim = None if self.claimant is None else self.claimant.take_claim(writes)
+        if writes or claim is not None:
+            batch = Batch(self._namespace, self._sender, writes, claim)
+            self._threads.submit(lambda: _commit(self._store.commit, batch), self._done)
+        else:
+            self._done(([], None), None)
+
+    def _done(self, answers: _Answers, error: BaseException | None) -> None:
+        writers, self._committing = self._committing or [], None
+        if error is not None:
+            unknown = CommitUnknownError(f"The commit was interrupted by {error!r}.")
+            answers = [unknown] * len(writers), unknown
+        if self._scheduled or self._queue:
+            self._scheduled = True
+            self._loop.call_soon(self._flush)
+        for writer, outcome in zip(writers, answers[0], strict=True):
+            writer.written(outcome)
+        if self.claimant is not None:
+            self.claimant.batch_done(answers[1])
+
+
+def _commit(commit: Callable[[Batch], Committed], batch: Batch) -> _Answers:
+    """Halve a batch that fails, so that one write cannot sink the rest."""
+    try:
+        committed = commit(batch)
+        return committed.outcomes, committed.claimed
+    except StoreError as error:
+        parts = len(batch.writes) + (batch.claim is not None)
+        if parts == 1 or isinstance(error, CommitUnknownError | StoreUnavailableError):
+            return [error] * len(batch.writes), None if batch.claim is None else error
+    first, _ = _commit(commit, replace(batch, writes=batch.writes[: parts // 2], claim=None))
+    second, claimed = _commit(commit, replace(batch, writes=batch.writes[parts // 2 :]))
+    return [*first, *second], claimed
+
+
+class _Request:
+    def __init__(self, write: Write, future: asyncio.Future[Outcome]) -> None:
+        self.future = future
+        self._write = write
+
+    def take_write(self) -> Write | None:
+        return None if self.future.done() else self._write
+
+    def written(self, outcome: Outcome | StoreError) -> None:
+        if self.future.done():
+            return
+        if isinstance(outcome, StoreError):
+            # A copy, since one error may go to a thousand callers, each adding to its traceback.
+            self.future.set_exception(type(outcome)(*outcome.args))
+        else:
+            self.future.set_result(outcome)

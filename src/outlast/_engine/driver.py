@@ -1,0 +1,400 @@
+"""Takes one claimed run from its claim to its release: load, feed, write, begin effects."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from outlast._engine import standing
+from outlast._engine.alarm import ClockAlarm
+from outlast._engine.effects import Effects
+from outlast._engine.facilities import Facilities
+from outlast._engine.feed import Feed, Unwritten
+from outlast._engine.runtime import Alarm
+from outlast._model.detail import blocked_detail, read_detail
+from outlast._model.errors import (
+    CommitUnknownError,
+    InvalidInputError,
+    SerializationError,
+    StoreError,
+    StoreFullError,
+    StoreUnavailableError,
+)
+from outlast._model.failures import record_failure
+from outlast._model.journal import Event, from_pages, to_page
+from outlast._model.mail import Letter, Mail, outcome_letter
+from outlast._model.status import TERMINAL, Status
+from outlast._workflow import faults
+from outlast._workflow.body import Body, Ending, started_event
+from outlast._workflow.definition import Definition
+from outlast._workflow.faults import Fault
+from outlast._workflow.replay import replay
+from outlast.stores.contract import (
+    ANY_VERSION,
+    Advance,
+    Outcome,
+    Release,
+    StoredRun,
+    Summary,
+    Verdict,
+)
+
+if TYPE_CHECKING:
+    from outlast._engine.worker import Worker
+
+_WRITE_RETRY_RANGE_S = (0.05, 2.0)
+
+logger = logging.getLogger("outlast")
+
+
+class Driver:
+    """Every method runs in a plain callback of the host loop, as the body requires."""
+
+    def __init__(
+        self, worker: "Worker", facilities: Facilities, run: StoredRun, definition: Definition
+    ) -> None:
+        self.run = run
+        self.loading = True
+        self.effects = Effects(facilities, run.id, self.advance)
+        self._worker = worker
+        self._facilities = facilities
+        self._definition = definition
+        self._feed = Feed(facilities, self.effects)
+        self._load_task: asyncio.Task[Body] | None = None
+        self._body: Body | None = None  # None while loading, and once halted
+        self._fault: Fault | None = None
+        self._refusal: Ending | None = None
+        self._page_number = 0
+        self._summary = Summary(run.status, run.version, run.detail)  # as the store has it
+        self._letters: list[Letter] = []
+        self._writing: tuple[Advance, Unwritten] | None = None
+        self._retry_pause_s = 0.0
+        self._retry: asyncio.TimerHandle | None = None
+        self._alarm = ClockAlarm(facilities, self.advance)
+        self._linger: Alarm | None = None
+        self._park = False
+        self._cut_off = False
+        self._leaving = False  # its last write has been taken
+        self._gone = False
+
+    # Loading
+
+    def begin(self) -> None:
+        if self._gone or not self.loading:
+            return
+        if self.run.has_journal or self._definition.is_class:
+            self._load_task = self._facilities.loop.create_task(self._load())
+            self._load_task.add_done_callback(self._loaded)
+        else:
+            definition = self._definition
+            self._take_up(Body(self.run.id, definition, definition.target, self.run.input or ""))
+
+    async def _load(self) -> Body:
+        facilities, run = self._facilities, self.run
+        pages: list[str] = []
+        if run.has_journal:
+            loaded = await facilities.ask(
+                lambda: facilities.store.load(facilities.namespace, run.id)
+            )
+            if loaded is None or loaded.run.epoch != run.epoch:
+                raise StoreUnavailableError("The run has changed hands.")
+            pages = loaded.pages
+        self._page_number = len(pages)
+        return await replay(run.id, self._definition, run.input or "", from_pages(pages))
+
+    def _loaded(self, task: asyncio.Task[Body]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if not task.cancelled() and error is None:
+            if self.loading and not self._gone:
+                self._take_up(task.result())
+            else:
+                task.result().close()
+            return
+        if isinstance(error, Exception) and not isinstance(error, StoreUnavailableError):
+            self._halt(error if isinstance(error, Fault) else faults.unreadable(self.run.id, error))
+        else:
+            self._halt(None)
+        self.advance()
+
+    def _take_up(self, body: Body) -> None:
+        self._body, self.loading = body, False
+        if not body.turns:
+            self._start(body)
+        self.effects.nonce = body.origin.get("nonce", "")
+        self.advance()
+
+    def _start(self, body: Body) -> None:
+        runtime = self._facilities.runtime
+        self._feed.timer_fired = self.run.wake_at is not None  # its delay has passed
+        try:
+            if self.run.version == ANY_VERSION:
+                self._check_input()
+            event = started_event(self._facilities.now(), runtime.token(), runtime.token())
+            self._feed.turn(body, event)
+        except InvalidInputError as error:
+            self._refusal = Ending(failure=record_failure(error))
+            self._halt(None)
+        except BaseException as error:
+            self._halt_for(error)
+
+    def _check_input(self) -> None:
+        """Whoever started the run by name alone had no annotation to check against."""
+        name, text = self._definition.name, self.run.input or ""
+        if self._definition.input_parameter is None and text != "null":
+            raise InvalidInputError(f'Workflow "{name}" takes no input. Start it without one.')
+        try:
+            self._definition.decode_input(text)
+        except SerializationError as cause:
+            raise InvalidInputError(
+                f'The input of workflow "{name}" does not fit: {cause}'
+            ) from None
+
+    # Running
+
+    def receive(self, mail: Iterable[Mail]) -> bool:
+        """Whether any of it is new."""
+        known = self._feed.mail_known
+        if not self._leaving:
+            self._feed.add_mail(mail)
+        return self._feed.mail_known > known
+
+    def advance(self) -> None:
+        """Feed the body whatever has come, and ask to write."""
+        if self._gone:
+            self._worker.straggler_changed(self)
+            return
+        if self.loading or self._leaving:
+            return
+        self._worker.wake(self)
+        if (body := self._body) is not None:
+            turns = body.turns
+            try:
+                self._feed.run(body, self._worker.mail_as_of)
+            except BaseException as error:
+                self._halt_for(error)
+            if body.turns != turns:
+                self._park = False
+            if self._feed.timer_fired:
+                self._feed.timer_fired = False
+                self._worker.note_resumed(self.run.id)
+            if self._feed.needs_poll:
+                self._worker.advance_after_poll(self)
+        self._set_alarm()
+        self._facilities.committer.enqueue(self)
+
+    def is_due(self, now: float) -> bool:
+        return self._alarm.when is not None and self._alarm.when <= now
+
+    def park(self) -> None:
+        """Leave memory if there is nothing to do."""
+        self._park = True
+        self.advance()
+
+    def _set_alarm(self) -> None:
+        body = self._body
+        earliest = None if body is None or self._feed.needs_poll else body.calls.earliest()
+        self._alarm.set(None if earliest is None else earliest[0])
+
+    # Stopping
+
+    def drain(self) -> None:
+        """Record the steps in flight, begin no more, and give the run up."""
+        self.effects.stop()
+        if self.loading:
+            self._halt(None)
+        self.advance()
+
+    def cut_off(self) -> None:
+        """Give the run up now. Its steps in flight will run again, as after a crash."""
+        self.effects.cut_off()
+        self._cut_off = True
+        if self._retry is not None:
+            self._retry.cancel()
+            self._write_again()
+        self.advance()
+
+    def abandon(self) -> None:
+        """The run is no longer this worker's: write nothing more."""
+        self._halt(None)
+        self._gone = True
+        self.effects.cut_off()
+        if self._retry is not None:
+            self._retry.cancel()
+        self._set_alarm()
+        self._stop_lingering()
+        self._worker.forget(self)
+
+    def _halt_for(self, error: BaseException) -> None:
+        if isinstance(error, Fault):
+            self._halt(error)
+        elif isinstance(error, Exception):
+            self._halt(faults.code_error(self.run.id, self._definition, error))
+        else:
+            # Ctrl-C struck in the middle of a turn. Only a replay can tell where the body stands.
+            self._halt(None)
+            self._facilities.committer.enqueue(self)
+            raise error
+
+    def _halt(self, fault: Fault | None) -> None:
+        """Drop the body. Steps in flight finish, and their outcomes wait in the run's mail."""
+        self.loading = False
+        self.effects.stop()
+        self._feed.needs_poll = False
+        if self._load_task is not None:
+            self._load_task.cancel()
+        if fault is not None and self._fault is None:
+            self._fault = fault
+            if read_detail(self.run.detail).blocked_reason != str(fault):
+                logger.warning("%s", fault, exc_info=fault.__cause__, extra={"run_id": self.run.id})
+        body, self._body = self._body, None
+        if body is not None:
+            body.close()
+
+    # Writing
+
+    def take_write(self) -> Advance | None:
+        if self._gone or self._retry is not None:
+            return None
+        if self._writing is not None:
+            return self._writing[0]
+        if self._body is None:
+            self._mail_outcomes(self.effects.outcomes)
+            self.effects.outcomes.clear()
+        summary, release = self._standing()
+        unwritten = self._feed.take_unwritten()
+        self.effects.await_commit()
+        changed = summary != self._summary
+        if not (
+            unwritten.entries or unwritten.mail_consumed or self._letters or changed or release
+        ):
+            self._carry_on()
+            return None
+        write = Advance(
+            run_id=self.run.id,
+            epoch=self.run.epoch,
+            page=to_page(unwritten.entries) if unwritten.entries else None,
+            page_number=self._page_number,
+            mail_consumed=unwritten.mail_consumed,
+            letters=self._letters,
+            summary=summary if changed or release else None,
+            release=release,
+        )
+        self._letters = []
+        self._writing = write, unwritten
+        self._leaving = release is not None or summary.status in TERMINAL
+        return write
+
+    def _mail_outcomes(self, outcomes: Iterable[Event]) -> None:
+        # A cancellation follows from the journal again, and its step may never have been recorded.
+        self._letters += [outcome_letter(each) for each in outcomes if each.kind != "cancelled"]
+
+    def _standing(self) -> tuple[Summary, Release | None]:
+        body, effects, feed = self._body, self.effects, self._feed
+        version = self._definition.version
+        in_flight = bool(effects.attempts) and not self._cut_off
+        if body is not None and body.ending and not (effects.attempts or body.calls.by_number):
+            return standing.ended(body.ending, version), None
+        if self._refusal is not None:
+            return standing.ended(self._refusal, version), None
+        if in_flight and self._fault is None:
+            return Summary(Status.RUNNING, version), None
+
+        now = self._facilities.now()
+        if self._fault is not None:
+            since = read_detail(self._summary.detail).blocked_since or now
+            blocked = Summary(Status.BLOCKED, version, blocked_detail(str(self._fault), since))
+            retry = Release(standing.blocked_retry_at(since, now), feed.mail_known)
+            return blocked, None if in_flight else retry
+        stopping = self._worker.draining or effects.interrupted
+        if body is None or (stopping and (effects.attempts or effects.has_held or feed.has_events)):
+            return Summary(Status.PENDING, version), Release(now, feed.mail_known)
+        if feed.needs_poll and self._summary.status is Status.SUSPENDED:
+            return self._summary, None  # no commit just to say that a timer is about to fire
+        if effects.has_local_work or feed.has_events:
+            return Summary(Status.RUNNING, version), None
+
+        suspended = standing.suspended(body, version)
+        if effects.has_held or effects.dispatches:
+            return suspended, None
+        soon = self._alarm.when is not None and self._alarm.when - now <= standing.SHORT_WAIT_S
+        if not (stopping or self._park) and (soon or standing.linger_s(body)):
+            return suspended, None
+        return suspended, Release(standing.wake_at(body, now), feed.mail_known)
+
+    def written(self, outcome: Outcome | StoreError) -> None:
+        if self._gone or self._writing is None:
+            return
+        write, unwritten = self._writing
+        if isinstance(outcome, StoreError):
+            self._write_failed(write, unwritten, outcome)
+            return
+        self._writing, self._retry_pause_s = None, 0.0
+        if outcome is not Verdict.APPLIED:
+            logger.info('Run "%s" has moved to another worker.', self.run.id)
+            self.abandon()
+            return
+        self._page_number += write.page is not None
+        self._summary = summary = write.summary or self._summary
+        self._worker.note_written(self.run.id, unwritten.steps)
+        if summary.status in TERMINAL:
+            self._worker.waiters.ended(
+                dataclasses.replace(
+                    self.run,
+                    status=summary.status,
+                    version=summary.version,
+                    detail=summary.detail,
+                    result=summary.result,
+                )
+            )
+        elif write.summary or write.mail_consumed:
+            self._worker.waiters.check(self.run.id)
+        if self._leaving:
+            self.abandon()
+        else:
+            self._carry_on()
+
+    def _carry_on(self) -> None:
+        """All that the body has done is durable, or a newer write is on its way."""
+        effects = self.effects
+        effects.release()
+        if self._feed.has_events and not self._feed.needs_poll and self._body is not None:
+            self.advance()
+        elif not (effects.attempts or effects.dispatches or self._feed.has_events):
+            behind = self._feed.unwritten.entries or effects.has_held
+            if self._summary.status is Status.SUSPENDED and not behind:
+                self._rest()
+            else:
+                self._facilities.committer.enqueue(self)
+
+    def _rest(self) -> None:
+        self._stop_lingering()
+        if self._body is not None:
+            linger_s = max(standing.linger_s(self._body), 2 * standing.SHORT_WAIT_S)
+            self._linger = self._facilities.runtime.set_alarm(linger_s, self.park)
+        self._worker.rest(self)
+
+    def _stop_lingering(self) -> None:
+        if self._linger is not None:
+            self._linger.cancel()
+            self._linger = None
+
+    def _write_failed(self, write: Advance, unwritten: Unwritten, error: StoreError) -> None:
+        self._worker.note_store_error(error)
+        if isinstance(error, StoreFullError):
+            self._worker.waiters.fail(self.run.id, error)
+        elif not isinstance(error, StoreUnavailableError):
+            # The write may still land, or never can. Either way memory no longer matches the
+            # journal: keep the steps' outcomes as mail, and let a new epoch load what is true.
+            unknown = isinstance(error, CommitUnknownError)
+            self._halt(None if unknown else faults.unwritable(self.run.id, error))
+            self._writing, self._leaving = None, False
+            self._letters += write.letters if unknown or write.page else ()
+            self._mail_outcomes([*unwritten.outcomes, *self._feed.take_unwritten().outcomes])
+        shortest_s, longest_s = _WRITE_RETRY_RANGE_S
+        self._retry = self._facilities.loop.call_later(self._retry_pause_s, self._write_again)
+        self._retry_pause_s = min(max(2 * self._retry_pause_s, shortest_s), longest_s)
+
+    def _write_again(self) -> None:
+        self._retry = None
+        self._facilities.committer.enqueue(self)

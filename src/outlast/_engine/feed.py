@@ -1,0 +1,145 @@
+"""Feeds a body its events in the order of their times, and keeps the entries to be written."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from outlast._engine.effects import Effects
+from outlast._engine.facilities import Facilities
+from outlast._model.durations import format_seconds
+from outlast._model.errors import HistoryError
+from outlast._model.failures import record_failure
+from outlast._model.journal import Entry, Event
+from outlast._model.mail import Mail, event_in
+from outlast._model.timeline import StepRecord, step_after, step_begun
+from outlast._workflow import faults
+from outlast._workflow.body import Body
+from outlast._workflow.calls import Call, StepCall, deadline
+
+# The body runs ahead of the disk by no more than one write of about this size.
+_MAX_UNWRITTEN_ENTRIES = 2_000
+_MAX_UNWRITTEN_CHARS = 4 << 20
+
+logger = logging.getLogger("outlast")
+
+
+@dataclass(slots=True)
+class Unwritten:
+    entries: list[Entry] = field(default_factory=list)
+    chars: int = 0
+    mail_consumed: int | None = None
+    outcomes: list[Event] = field(default_factory=list)  # that exist nowhere else
+    steps: list[StepRecord] = field(default_factory=list)  # for `on_step`
+
+
+class Feed:
+    def __init__(self, facilities: Facilities, effects: Effects) -> None:
+        self.unwritten = Unwritten()
+        self.mail_known = 0
+        self.needs_poll = False
+        self.timer_fired = False
+        self._facilities = facilities
+        self._effects = effects
+        self._mail: deque[Mail] = deque()
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._mail or self._effects.outcomes or self.needs_poll)
+
+    def add_mail(self, mail: Iterable[Mail]) -> None:
+        for each in mail:
+            if each.number > self.mail_known:
+                self.mail_known = each.number
+                self._mail.append(each)
+
+    def take_unwritten(self) -> Unwritten:
+        taken, self.unwritten = self.unwritten, Unwritten()
+        return taken
+
+    def run(self, body: Body, mail_as_of: float) -> None:
+        """Feed all that is there. On a `Fault`, the event that met it stays where it was."""
+        outcomes, mail, unwritten = self._effects.outcomes, self._mail, self.unwritten
+        now = self._facilities.now()
+        self.needs_poll = False
+        while True:
+            if body.changed_steps:
+                self._take_changed_steps(body)
+            outcome_at = outcomes[0].at if outcomes else math.inf
+            mail_at = mail[0].sent_at if mail else math.inf
+            due_at, due = body.calls.earliest() or (math.inf, None)
+            timer_first = due_at <= now and due_at < min(outcome_at, mail_at)
+            full = (
+                len(unwritten.entries) >= _MAX_UNWRITTEN_ENTRIES
+                or unwritten.chars >= _MAX_UNWRITTEN_CHARS
+            )
+            # Mail sent before a deadline beats it, so look for mail before letting a timer fire.
+            if timer_first and (full or due_at > mail_as_of):
+                self.needs_poll = True
+                return
+            if full:
+                return
+            if due is not None and timer_first:
+                self._fire(body, due, now)
+            elif mail and mail_at <= outcome_at:
+                self._read(body, mail[0], now)
+                unwritten.mail_consumed = mail.popleft().number
+            elif outcomes:
+                if body.expects(outcomes[0]):
+                    self.turn(body, outcomes[0])
+                    unwritten.outcomes.append(outcomes[0])
+                outcomes.popleft()
+            else:
+                return
+
+    def turn(self, body: Body, event: Event) -> None:
+        event.at = max(event.at, body.loop.now)
+        call = body.calls.by_number.get(event.n) if event.kind != "signal" else None
+        ended = body.ending is not None
+        issued = body.turn(event)
+        self.unwritten.entries += (event, *issued)
+        self.unwritten.chars += len(event.value or "")
+        if self._facilities.settings.on_step is not None and isinstance(call, StepCall):
+            begun = step_begun(call.command(), call.issued_at)
+            self.unwritten.steps.append(step_after(begun, event))
+        if body.never_awaited and body.ending is not None and not ended:
+            for forgotten in body.never_awaited:
+                logger.warning('Run "%s" never awaited %s.', body.run_id, forgotten)
+
+    def _take_changed_steps(self, body: Body) -> None:
+        calls, body.changed_steps = body.changed_steps, {}
+        for call in calls.values():
+            if call.withdrawn:
+                self._effects.withdraw(call)
+            elif call.function is None or call.until is None:
+                self._effects.hold(call)
+
+    def _read(self, body: Body, mail: Mail, now: float) -> None:
+        try:
+            event = event_in(mail)
+        except HistoryError as error:
+            raise faults.unreadable(body.run_id, error) from None
+        if body.expects(event):
+            event.at = now
+            self.turn(body, event)
+
+    def _fire(self, body: Body, call: Call, now: float) -> None:
+        self.timer_fired = True
+        if not isinstance(call, StepCall):
+            self.turn(body, Event("due", now, call.n))
+        elif call.function is not None:
+            body.calls.set_deadline(call, None)  # the pause before its next attempt is over
+            self._effects.hold(call)
+        else:
+            self.turn(body, _silence(call, now))
+
+
+def _silence(call: StepCall, now: float) -> Event:
+    timeout_s = call.policy.timeout_s or 0.0
+    message = f'Remote step "{call.name}" had no answer within {format_seconds(timeout_s)}.'
+    failure = record_failure(TimeoutError(message))
+    if call.attempt >= call.policy.attempts:
+        return Event("failure", now, call.n, attempt=call.attempt, data=failure)
+    until = deadline(now + timeout_s)
+    return Event("retry", now, call.n, attempt=call.attempt, until=until, data=failure)

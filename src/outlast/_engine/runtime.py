@@ -1,0 +1,64 @@
+"""The one seam through which time, randomness, ids and threads reach the engine.
+
+Tests put a subclass here, and so run the production engine and not a model of it.
+"""
+
+import asyncio
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from outlast._engine.threads import ThreadPool, Threads
+
+
+class Alarm(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Runtime:
+    def time(self) -> float:
+        """For a store that has no clock of its own. The engine itself asks the store."""
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def token(self) -> str:
+        """32 hex digits that nobody can guess."""
+        return os.urandom(16).hex()
+
+    def chance(self) -> float:
+        # Not the shared generator, which the application may have seeded.
+        return random.SystemRandom().random()
+
+    def set_alarm(self, delay_s: float, callback: Callable[[], None]) -> Alarm:
+        """For all that follows the store's clock: durable timers, polls and lingering."""
+        return asyncio.get_running_loop().call_later(delay_s, callback)
+
+    def threads(self, name: str, size: int) -> Threads:
+        return ThreadPool(name, size)
+
+    def repeat(self, interval_s: float, work: Callable[[], None]) -> Callable[[], None]:
+        """Do `work` again and again, even while the loop is blocked. Returns how to stop it."""
+        stop = threading.Event()
+
+        def until_stopped() -> None:
+            while not stop.wait(interval_s):
+                work()
+
+        threading.Thread(target=until_stopped, name="outlast-heartbeat", daemon=True).start()
+        return stop.set
+
+    def step_function(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function to run for a step."""
+        return function
+
+    def retry_pause_s(self, pause_s: float) -> float:
+        """How long a step really pauses between attempts."""
+        return pause_s
+
+    def run_advanced(self, run_id: str) -> None:
+        """Told after each write that a worker makes for a run."""

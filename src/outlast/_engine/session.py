@@ -1,0 +1,90 @@
+"""An engine while it is open: its parts, and the polling that keeps them current."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from outlast._engine.facilities import Facilities
+from outlast._engine.registry import Registry
+from outlast._engine.runtime import Alarm
+from outlast._engine.waiters import Waiters
+from outlast._engine.worker import Worker
+from outlast._model.journal import Event, EventKind
+from outlast._model.mail import outcome_letter
+from outlast.stores.contract import Send
+from outlast.transports.contract import RemoteReply
+
+_SLOW_POLL_S = 1.0  # hints make things sooner; this makes them certain
+
+
+class Session:
+    def __init__(self, facilities: Facilities, registry: Registry, *, work: bool) -> None:
+        self.facilities = facilities
+        self.waiters = Waiters(facilities)
+        self.worker = Worker(facilities, registry, self.waiters) if work else None
+        self._subscriptions: list[Callable[[], None]] = []
+        self._poll_alarm: Alarm | None = None
+        self._hinted = False
+
+    async def open(self) -> None:
+        facilities = self.facilities
+        await facilities.ask(facilities.store.open)
+        self._subscriptions.append(facilities.store.watch(facilities.id, self._hint))
+        if self.worker is not None:
+            self.worker.poll(
+                reap=True
+            )  # with the join, so that a killed worker's runs move at once
+            await self.worker.membership.start()
+            unsubscribe = facilities.transport.subscribe(facilities.namespace, self._take_reply)
+            self._subscriptions.append(unsubscribe)
+        self._set_poll_alarm()
+
+    async def close(self) -> None:
+        """Stop at once, writing nothing."""
+        closed: asyncio.Future[None] = self.facilities.loop.create_future()
+
+        def close_parts() -> None:
+            if self._poll_alarm is not None:
+                self._poll_alarm.cancel()
+            while self._subscriptions:
+                self._subscriptions.pop()()
+            self.waiters.close()
+            if self.worker is not None:
+                self.worker.close()
+            self.facilities.committer.close()
+            if not closed.done():
+                closed.set_result(None)
+
+        self.facilities.loop.call_soon(close_parts)  # bodies cannot unwind inside this task
+        await closed
+
+    def _hint(self) -> None:
+        """From any thread."""
+        if not self._hinted:
+            self._hinted = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self.facilities.loop.call_soon_threadsafe(self._look)
+
+    def _look(self, *, audit: bool = False) -> None:
+        self._hinted = False
+        self.waiters.check_others()
+        if self.worker is not None:
+            self.worker.poll(reap=True, audit=audit)
+
+    def _set_poll_alarm(self) -> None:
+        interval_s = min(_SLOW_POLL_S, self.facilities.settings.max_stall_s / 4)
+        self._poll_alarm = self.facilities.runtime.set_alarm(interval_s, self._slow_poll)
+
+    def _slow_poll(self) -> None:
+        self._set_poll_alarm()
+        if self.worker is not None:
+            self.worker.membership.refresh()
+        self._look(audit=True)
+
+    async def _take_reply(self, reply: RemoteReply) -> None:
+        task = reply.task
+        kind: EventKind = "result" if reply.failure is None else "failure"
+        outcome = Event(
+            kind, 0.0, task.number, attempt=task.attempt, data=reply.failure, value=reply.value
+        )
+        await self.facilities.committer.write(Send(task.run_id, outcome_letter(outcome)))

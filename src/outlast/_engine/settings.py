@@ -1,0 +1,31 @@
+"""An engine's options, checked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from outlast._model.errors import InvalidOptionError
+from outlast._model.timeline import StepRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    namespace: str
+    max_runs: int
+    max_threads: int
+    lease_s: float
+    max_stall_s: float
+    on_step: Callable[[str, StepRecord], None] | None
+
+    def __post_init__(self) -> None:
+        check_count(self.max_runs, "max_runs")
+        check_count(self.max_threads, "max_threads")
+        for what, seconds in (("lease", self.lease_s), ("max_stall", self.max_stall_s)):
+            if seconds < 0.1:
+                raise InvalidOptionError(f"{what} is too short to be kept. Give 100ms or more.")
+
+
+def check_count(value: object, what: str, most: int = 1_000_000) -> None:
+    if type(value) is not int or not 1 <= value <= most:
+        raise InvalidOptionError(
+            f"{what} is {value!r:.40}. Give a whole number from 1 to {most:,}."
+        )

@@ -1,0 +1,246 @@
+"""`SyncEngine`: the engine for code that does not use asyncio."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+
+from outlast._engine.engine import Engine, StartOptions
+from outlast._engine.run import Run
+from outlast._model.durations import Duration
+from outlast._model.errors import EngineClosedError
+from outlast._model.runs import RawJson, Signal
+from outlast._model.status import Status
+from outlast._workflow.definition import AnyWorkflow, Factory, Startable, StartableAlone
+
+P = ParamSpec("P")
+In = TypeVar("In")
+Out = TypeVar("Out")
+Out_co = TypeVar("Out_co", covariant=True)
+
+
+def _blocking(
+    method: Callable[Concatenate[Engine, P], Coroutine[Any, Any, Out]],
+) -> Callable[Concatenate["SyncEngine", P], Out]:
+    @functools.wraps(method)
+    def call(self: "SyncEngine", /, *args: P.args, **options: P.kwargs) -> Out:
+        return self._call(lambda: method(self._engine, *args, **options))
+
+    return call
+
+
+def _taking_options_of(
+    engine_class: Callable[P, Engine],
+) -> Callable[Concatenate["SyncEngine", P], None]:
+    def __init__(self: "SyncEngine", /, *args: P.args, **options: P.kwargs) -> None:
+        self._engine = engine_class(*args, **options)
+        self._lock = threading.Lock()
+
+    return __init__
+
+
+class SyncEngine:
+    """`Engine` with blocking methods, which any thread may call. It takes the same options.
+
+    The engine runs on a thread of its own, from `with`, `open()` or the first call until `close()`.
+    """
+
+    _engine: Engine
+    _lock: threading.Lock
+    _host: "_Host | None" = None
+    _closed = False
+
+    __init__ = _taking_options_of(Engine)
+
+    def __enter__(self) -> Self:
+        self.open()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def open(self) -> None:
+        """Connect and begin to work. Calling it again does nothing."""
+        self._closed = False
+        self._opened()
+
+    def close(self) -> None:
+        """Drain for up to `drain_timeout`, and disconnect."""
+        with self._lock:
+            host = self._host
+        if host is not None:
+            try:
+                host.call(self._engine.close)
+            finally:
+                with self._lock:
+                    self._host, self._closed = None, True
+                host.stop()
+        self._closed = True
+
+    def _opened(self) -> "_Host":
+        with self._lock:
+            if self._closed:
+                raise EngineClosedError("The engine has been closed. Call open() to use it again.")
+            if self._host is None:
+                host = _Host()
+                try:
+                    host.call(self._engine.open)
+                except BaseException:
+                    host.stop()
+                    raise
+                self._host = host
+            return self._host
+
+    def _call(self, make: Callable[[], Coroutine[Any, Any, Out]]) -> Out:
+        return self._opened().call(make)
+
+    def register(
+        self,
+        workflow: AnyWorkflow,
+        *,
+        name: str | None = None,
+        version: str | None = None,
+        factory: Factory | None = None,
+    ) -> None:
+        """See `Engine.register`."""
+
+        def register() -> None:
+            self._engine.register(workflow, name=name, version=version, factory=factory)
+
+        async def on_its_loop() -> None:
+            register()
+
+        with self._lock:
+            if (host := self._host) is None:
+                register()
+                return
+        host.call(on_its_loop)
+
+    @overload
+    def start(
+        self, workflow: Startable[In, Out], input: In | RawJson, **options: Unpack[StartOptions]
+    ) -> "SyncRun[Out]": ...
+    @overload
+    def start(
+        self, workflow: StartableAlone[Out], input: None = None, **options: Unpack[StartOptions]
+    ) -> "SyncRun[Out]": ...
+    @overload
+    def start(
+        self, workflow: str, input: object = None, **options: Unpack[StartOptions]
+    ) -> "SyncRun[Any]": ...
+    def start(
+        self, workflow: Any, input: object = None, **options: Unpack[StartOptions]
+    ) -> "SyncRun[Any]":
+        """See `Engine.start`."""
+        return SyncRun(self, self._call(lambda: self._engine.start(workflow, input, **options)))
+
+    @overload
+    def run(
+        self, workflow: Startable[In, Out], input: In | RawJson, **options: Unpack[StartOptions]
+    ) -> Out: ...
+    @overload
+    def run(
+        self, workflow: StartableAlone[Out], input: None = None, **options: Unpack[StartOptions]
+    ) -> Out: ...
+    @overload
+    def run(self, workflow: str, input: object = None, **options: Unpack[StartOptions]) -> Any: ...
+    def run(self, workflow: Any, input: object = None, **options: Unpack[StartOptions]) -> Any:
+        """See `Engine.run`."""
+        return self._call(lambda: self._engine.run(workflow, input, **options))
+
+    @overload
+    def signal(
+        self, run_id: str, name: Signal[In], payload: In | RawJson, *, id: str | None = None
+    ) -> None: ...
+    @overload
+    def signal(
+        self, run_id: str, name: str, payload: object = None, *, id: str | None = None
+    ) -> None: ...
+    def signal(
+        self, run_id: str, name: Any, payload: object = None, *, id: str | None = None
+    ) -> None:
+        """See `Engine.signal`."""
+        self._call(lambda: self._engine.signal(run_id, name, payload, id=id))
+
+    wait_for_run = _blocking(Engine.wait_for_run)
+    get_run = _blocking(Engine.get_run)
+    get_history = _blocking(Engine.get_history)
+    list_runs = _blocking(Engine.list_runs)
+    resume_due_timers = _blocking(Engine.resume_due_timers)
+    drain = _blocking(Engine.drain)
+
+
+class SyncRun(Generic[Out_co]):
+    """`Run` with blocking methods."""
+
+    def __init__(self, engine: SyncEngine, run: Run[Out_co]) -> None:
+        self.id = run.id
+        self._engine = engine
+        self._run = run
+
+    def __repr__(self) -> str:
+        return f"<SyncRun {self.id}>"
+
+    def result(self, timeout: Duration | None = None) -> Out_co:
+        return self._engine._call(lambda: self._run.result(timeout))
+
+    def status(self) -> Status:
+        return self._engine._call(self._run.status)
+
+    @overload
+    def signal(self, name: Signal[In], payload: In | RawJson, *, id: str | None = None) -> None: ...
+    @overload
+    def signal(self, name: str, payload: object = None, *, id: str | None = None) -> None: ...
+    def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> None:
+        self._engine.signal(self.id, name, payload, id=id)
+
+
+class _Host:
+    """An event loop on a thread."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._loop = self._runner.get_loop()
+        self._stopped = asyncio.Event()
+        self._thread = threading.Thread(target=self._serve, name="outlast-engine", daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        with self._runner:
+            self._runner.run(self._stopped.wait())
+
+    def call(self, make: Callable[[], Coroutine[Any, Any, Out]]) -> Out:
+        if os.getpid() != self._pid:
+            raise EngineClosedError(
+                "This SyncEngine was opened before the process forked, and its thread did not "
+                "come along. Open it after the fork; until its first call it is safe to fork."
+            )
+        if threading.current_thread() is self._thread:
+            raise EngineClosedError(
+                "A SyncEngine was called from its own event loop, where it would wait for ever. "
+                "Call it from a sync step."
+            )
+
+        async def attempt() -> tuple[Out] | Exception:
+            # As a value: on its way between threads, asyncio would replace a TimeoutError.
+            try:
+                return (await make(),)
+            except Exception as error:
+                return error
+
+        future = asyncio.run_coroutine_threadsafe(attempt(), self._loop)
+        try:
+            outcome = future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome[0]
+
+    def stop(self) -> None:
+        if os.getpid() == self._pid and threading.current_thread() is not self._thread:
+            self._loop.call_soon_threadsafe(self._stopped.set)
+            self._thread.join()

@@ -1,0 +1,103 @@
+"""Callers who wait for runs. However many there are, one read at a time serves them all."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from itertools import islice
+
+from outlast._engine.facilities import Facilities
+from outlast._model.errors import (
+    EngineClosedError,
+    OutlastError,
+    RunNotFoundError,
+    StoreError,
+    StoreUnavailableError,
+)
+from outlast._model.status import Status
+from outlast.stores.contract import StoredRun
+
+_RUNS_PER_READ = 500
+
+
+def run_not_found(run_id: str) -> RunNotFoundError:
+    return RunNotFoundError(f'Run "{run_id}" was not found. Check the id and the database URL.')
+
+
+class Waiters:
+    def __init__(self, facilities: Facilities) -> None:
+        self.held_here: Collection[str] = ()  # runs whose changes this engine's worker reports
+        self._facilities = facilities
+        self._waiting: dict[str, dict[asyncio.Future[StoredRun], Collection[Status]]] = {}
+        self._to_check: dict[str, None] = {}
+        self._reading = False
+
+    async def wait(self, run_id: str, statuses: Collection[Status]) -> StoredRun:
+        future: asyncio.Future[StoredRun] = self._facilities.loop.create_future()
+        waiting = self._waiting.setdefault(run_id, {})
+        waiting[future] = statuses
+        if run_id not in self.held_here or Status.SUSPENDED in statuses:
+            self.check(run_id)
+        try:
+            return await future
+        finally:
+            del waiting[future]
+            if not waiting:
+                del self._waiting[run_id]
+
+    def ended(self, run: StoredRun) -> None:
+        self._offer(run)
+
+    def check(self, run_id: str) -> None:
+        waiting = self._waiting.get(run_id)
+        if waiting and not all(future.done() for future in waiting):
+            self._to_check[run_id] = None
+            if not self._reading:
+                self._reading = True
+                self._facilities.loop.call_soon(self._read)
+
+    def check_others(self) -> None:
+        """Look at the runs that another process may have changed."""
+        for run_id in self._waiting:
+            if run_id not in self.held_here:
+                self.check(run_id)
+
+    def fail(self, run_id: str, error: OutlastError) -> None:
+        for future in self._waiting.get(run_id, ()):
+            if not future.done():
+                future.set_exception(type(error)(*error.args))
+
+    def close(self) -> None:
+        for run_id in self._waiting:
+            message = f'The engine closed while waiting for run "{run_id}". The run is kept.'
+            self.fail(run_id, EngineClosedError(message))
+
+    def _read(self) -> None:
+        run_ids = list(islice(self._to_check, _RUNS_PER_READ))
+        for run_id in run_ids:
+            del self._to_check[run_id]
+        # A caller who comes later must not be given a row that was read before they asked.
+        askers = {future for run_id in run_ids for future in self._waiting.get(run_id, ())}
+
+        def on_read(runs: list[StoredRun], error: BaseException | None) -> None:
+            if error is None:
+                found = {run.id: run for run in runs}
+                for run_id in run_ids:
+                    if run_id in found:
+                        self._offer(found[run_id], askers.__contains__)
+                    elif run_id not in self._to_check:
+                        self.fail(run_id, run_not_found(run_id))
+            elif not isinstance(error, StoreUnavailableError):  # which the next poll may outlast
+                for run_id in run_ids:
+                    self.fail(run_id, error if isinstance(error, StoreError) else StoreError(error))
+            self._reading = bool(self._to_check)
+            if self._reading:
+                self._read()
+
+        store, namespace = self._facilities.store, self._facilities.namespace
+        self._facilities.readers.submit(lambda: store.get_runs(namespace, run_ids), on_read)
+
+    def _offer(self, run: StoredRun, asked: Callable[[object], bool] = lambda _: True) -> None:
+        if run.status is Status.SUSPENDED and run.has_mail:
+            return  # it is about to go on
+        for future, statuses in self._waiting.get(run.id, {}).items():
+            if run.status in statuses and not future.done() and asked(future):
+                future.set_result(run)

@@ -1,0 +1,264 @@
+"""Claims runs, keeps a driver for each, holds the lease, and drains."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+
+from outlast._engine.alarm import ClockAlarm
+from outlast._engine.driver import Driver
+from outlast._engine.facilities import Facilities
+from outlast._engine.membership import Membership
+from outlast._engine.registry import Registry
+from outlast._engine.waiters import Waiters
+from outlast._model.errors import StoreError
+from outlast._model.timeline import StepRecord
+from outlast.stores.contract import Advance, Claim, Claimed, Leave, StoredRun, Write
+
+_RUNS_PER_CLAIM = 256
+_LAST_WRITES_S = 5.0  # how long a drain waits for a store that does not answer
+_COMPLAIN_EVERY_S = 10.0
+
+logger = logging.getLogger("outlast")
+
+
+class Worker:
+    def __init__(self, facilities: Facilities, registry: Registry, waiters: Waiters) -> None:
+        self.drivers: dict[str, Driver] = {}
+        self.waiters = waiters
+        self.draining = False
+        self.mail_as_of = 0.0
+        self.membership = Membership(facilities, registry)
+        self._facilities = facilities
+        self._registry = registry
+        self._resting: dict[Driver, None] = {}  # in memory with nothing to do, oldest first
+        self._stragglers: dict[str, Driver] = {}  # given up, with a step's code still running
+        self._awaiting_poll: dict[Driver, None] = {}
+        self._poll_wanted = False
+        self._reap_wanted = False
+        self._audit_wanted = False
+        self._backlog = False
+        self._claims_taken = 0
+        self._claims_done = 0
+        self._claim_error: StoreError | None = None
+        self._next_wake = ClockAlarm(facilities, self.poll)
+        self._conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
+        self._resume_logs: dict[object, dict[str, None]] = {}
+        self._complain_at = 0.0
+        facilities.committer.claimant = self
+        waiters.held_here = self.drivers
+
+    # Claiming
+
+    def poll(self, *, reap: bool = False, audit: bool = False) -> None:
+        """Look for due runs and new mail with the next commit."""
+        self._poll_wanted = True
+        self._reap_wanted |= reap
+        self._audit_wanted |= audit
+        self._facilities.committer.flush_soon()
+
+    def _room(self) -> int:
+        if self.draining:
+            return 0
+        return self._facilities.settings.max_runs - len(self.drivers) + len(self._resting)
+
+    def take_claim(self, writes: Sequence[Write]) -> Claim | None:
+        # The claim rides on the commit that makes a run due, which saves a commit of its own.
+        if not (
+            self._poll_wanted
+            or any(not isinstance(write, Advance) or write.release for write in writes)
+        ):
+            return None
+        claim = Claim(
+            workflows=self._registry.keys(),
+            limit=max(0, min(self._room(), _RUNS_PER_CLAIM)),
+            reap=self._reap_wanted,
+            # Frees what a claim with an unknown outcome may have given this worker.
+            holding=list(self.drivers) if self._audit_wanted else None,
+        )
+        self._poll_wanted = self._reap_wanted = self._audit_wanted = False
+        self._claims_taken += 1
+        return claim
+
+    def batch_done(self, claimed: Claimed | StoreError | None) -> None:
+        if claimed is not None:
+            self._claims_done = self._claims_taken
+            self._claim_error = claimed if isinstance(claimed, StoreError) else None
+        if isinstance(claimed, StoreError):
+            self._backlog = False  # the slow poll tries again
+            self.note_store_error(claimed)
+        elif claimed is not None:
+            self._take(claimed)
+        if self._backlog and self._room() > 0:
+            self.poll()
+        for future, condition in self._conditions.items():
+            if not future.done() and condition():
+                future.set_result(None)
+
+    def _take(self, claimed: Claimed) -> None:
+        self._backlog = claimed.more
+        if not claimed.registered:
+            for driver in list(self.drivers.values()):
+                driver.abandon()
+            if not self.draining:
+                self.membership.rejoin()
+            return
+        self.mail_as_of = claimed.as_of
+        self._next_wake.set(claimed.next_wake_at)
+        awaiting, self._awaiting_poll = self._awaiting_poll, {}
+        new = [self._admit(run) for run in claimed.runs]
+        for run_id, mail in claimed.mail.items():
+            if (owner := self.drivers.get(run_id)) is not None and owner.receive(mail):
+                awaiting[owner] = None
+        for driver in awaiting:
+            driver.advance()
+        for driver in new:
+            if self.draining:
+                driver.drain()
+            elif driver.run.id not in self._stragglers:
+                driver.begin()
+
+    def _admit(self, run: StoredRun) -> Driver:
+        if run.id in self.drivers:
+            self.drivers[run.id].abandon()  # it was lost, and has come back under a new epoch
+        definition = self._registry.find(run.workflow, run.version)
+        assert definition is not None, "the store gave a run that was not asked for"
+        driver = self.drivers[run.id] = Driver(self, self._facilities, run, definition)
+        return driver
+
+    # What drivers report
+
+    def advance_after_poll(self, driver: Driver) -> None:
+        if driver not in self._awaiting_poll:
+            self._awaiting_poll[driver] = None
+            self.poll()
+
+    def wake(self, driver: Driver) -> None:
+        self._resting.pop(driver, None)
+
+    def rest(self, driver: Driver) -> None:
+        self._resting[driver] = None
+        if len(self._resting) > self._facilities.settings.max_runs:
+            next(iter(self._resting)).park()
+
+    def forget(self, driver: Driver) -> None:
+        run_id = driver.run.id
+        del self.drivers[run_id]
+        self._resting.pop(driver, None)
+        self._awaiting_poll.pop(driver, None)
+        if driver.effects.attempts:
+            self._stragglers[run_id] = driver
+        self.waiters.check(run_id)
+
+    def straggler_changed(self, driver: Driver) -> None:
+        """A run that comes back waits for its old threads, so that no step overlaps itself here."""
+        run_id = driver.run.id
+        if not driver.effects.attempts and self._stragglers.get(run_id) is driver:
+            del self._stragglers[run_id]
+            if run_id in self.drivers:
+                self.drivers[run_id].begin()
+
+    def note_resumed(self, run_id: str) -> None:
+        for log in self._resume_logs.values():
+            log[run_id] = None
+
+    def note_written(self, run_id: str, steps: Sequence[StepRecord]) -> None:
+        self._facilities.runtime.run_advanced(run_id)
+        if (on_step := self._facilities.settings.on_step) is not None:
+            for step in steps:
+                try:
+                    on_step(run_id, step)
+                except Exception:
+                    logger.exception("on_step failed.")
+
+    def note_store_error(self, error: StoreError) -> None:
+        if (now := self._facilities.runtime.monotonic()) >= self._complain_at:
+            self._complain_at = now + _COMPLAIN_EVERY_S
+            logger.warning("The worker will keep trying to write. %s", error)
+
+    # Waiting for the worker
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        """Every change in a worker ends in a batch, so conditions are checked after each."""
+        future: asyncio.Future[None] = self._facilities.loop.create_future()
+        self._conditions[future] = condition
+        self._facilities.committer.flush_soon()
+        try:
+            await future
+        finally:
+            del self._conditions[future]
+
+    def is_quiet(self) -> bool:
+        """Whether only time or mail can make anything happen."""
+        return self._facilities.committer.idle and len(self._resting) == len(self.drivers)
+
+    async def until_quiet(self) -> None:
+        await self._until(self.is_quiet)
+
+    async def resume_due_timers(self) -> list[str]:
+        now, claims_before, key = self._facilities.now(), self._claims_taken, object()
+        resumed = self._resume_logs[key] = {}
+        for driver in self.drivers.values():
+            if driver.is_due(now):
+                self.advance_after_poll(driver)
+        self.poll(reap=True)
+
+        def all_taken_up() -> bool:
+            return self._claims_done > claims_before and (
+                self._claim_error is not None
+                or self.draining
+                or not (self._backlog or any(each.loading for each in self.drivers.values()))
+            )
+
+        try:
+            await self._until(all_taken_up)
+        finally:
+            del self._resume_logs[key]
+        if self._claim_error is not None:
+            raise self._claim_error
+        return list(resumed)
+
+    # Stopping
+
+    async def drain(self, timeout_s: float | None) -> bool:
+        """Whether every step in flight was recorded in time."""
+        self.draining = True
+        in_time = await self._stop_runs(Driver.drain, timeout_s)
+        if not in_time:
+            in_time = not any(each.effects.attempts for each in self.drivers.values())
+            in_time &= await self._stop_runs(Driver.cut_off, _LAST_WRITES_S) and not self.drivers
+        if self.membership.stop():
+            # If this fails, the lock or the lease frees the runs.
+            with contextlib.suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(_LAST_WRITES_S):
+                    await self._facilities.committer.write(Leave())
+        return in_time
+
+    async def _stop_runs(self, stop: Callable[[Driver], None], timeout_s: float | None) -> bool:
+        def stop_all() -> None:
+            for driver in list(self.drivers.values()):
+                stop(driver)
+
+        def stopped() -> bool:
+            # A run that is cut off gets one try at its last write.
+            remaining = stop is Driver.drain and self.drivers
+            return not remaining and self._facilities.committer.idle
+
+        self._facilities.loop.call_soon(stop_all)
+        try:
+            async with asyncio.timeout(timeout_s):
+                await self._until(stopped)
+        except TimeoutError:
+            return False
+        return True
+
+    def close(self) -> None:
+        """Drop everything, writing nothing. Call it from a plain callback."""
+        self.draining = True
+        self.membership.stop()
+        self._next_wake.set(None)
+        for driver in list(self.drivers.values()):
+            driver.abandon()
+        for future in self._conditions:
+            if not future.done():
+                future.set_result(None)

@@ -1,0 +1,1 @@
+"""Test workflows on the production engine, under virtual time."""

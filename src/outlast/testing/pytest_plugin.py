@@ -1,0 +1,1 @@
+"""The `outlast_engine` fixture."""

@@ -1,0 +1,1 @@
+"""Long tests that resume where they failed."""
