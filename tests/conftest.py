@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def url(tmp_path):
+    """The URL of a fresh database."""
+    return f"sqlite:///{tmp_path / 'runs.db'}"
