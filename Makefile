@@ -1,0 +1,39 @@
+# Each target makes what it needs in .venv. Choose the interpreter with `make test PYTHON=python3.13`.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint bench
+
+demo: .venv/core.stamp
+	$(BIN)/python examples/demo.py $(ARGS)
+
+test: .venv/dev.stamp
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# A stamp is written last, so that an install that was cut off is done again.
+.venv/venv.stamp:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "Outlast needs Python 3.11 or later, and $(PYTHON) is" \
+			"$$($(PYTHON) --version 2>&1 | grep '^Python' || echo missing)." \
+			"Name another: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; \
+		exit 1; }
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/core.stamp: pyproject.toml .venv/venv.stamp
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml .venv/venv.stamp
+	$(INSTALL) --editable '.[dev]'
+	@touch .venv/core.stamp $@
