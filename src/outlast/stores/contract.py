@@ -157,6 +157,11 @@ class Batch:
     sender: str
     writes: Sequence[Write]
     claim: Claim | None = None
+    may_wait: bool = True  # for a lock; false only for a `local` store
+
+
+class WouldWait(Exception):
+    """A batch that may not wait met a lock. Nothing was written."""
 
 
 @dataclass(slots=True)
@@ -191,6 +196,9 @@ class StateStore(ABC):
 
     blocking: bool = True
     """False if calls are too quick to be worth a thread."""
+
+    local: bool = False
+    """True if commits use no network and honour `Batch.may_wait`: quick ones need no thread."""
 
     @abstractmethod
     def open(self) -> None:

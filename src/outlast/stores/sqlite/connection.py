@@ -16,11 +16,15 @@ from outlast._model.errors import (
     StoreFullError,
     StoreUnavailableError,
 )
+from outlast.stores.contract import WouldWait
 
 T = TypeVar("T")
 
 OLDEST_SQLITE = (3, 33)  # for UPDATE ... FROM
-_BUSY_SLICE_S = 0.02  # SQLite's own waits grow to 100 ms, which would starve the longest waiter
+# SQLite's own pauses for a lock grow to 100 ms, which starves whoever has waited longest.
+_LOCK_PAUSE_S = 0.0005
+_LONG_LOCK_PAUSE_S = 0.02
+_LONG_LOCK_S = 1.0
 _COMPLAIN_EVERY_S = 10.0
 
 logger = logging.getLogger("outlast")
@@ -33,29 +37,36 @@ class Connection:
         self._closed = False
         try:
             self._db = sqlite3.connect(
-                uri, _BUSY_SLICE_S, isolation_level=None, check_same_thread=False, uri=True
+                uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True
             )
         except sqlite3.Error as error:
             raise self._explain(error) from None
         self._db.text_factory = _decode
 
-    def run(self, work: Callable[[sqlite3.Connection], T], begin: str | None = None) -> T:
+    def run(
+        self, work: Callable[[sqlite3.Connection], T], begin: str | None = None, wait: bool = True
+    ) -> T:
         """Do `work`, in a transaction if `begin` opens one. Waits for as long as others lock."""
-        complain_at = None
-        while True:
-            with self._lock:
+        locked_since, complaints = None, 0
+        while self._lock.acquire(wait):
+            try:
                 if self._closed:
                     raise StoreUnavailableError(f"{self._where} has been closed.")
-                try:
-                    return self._attempt(work, begin)
-                except sqlite3.Error as error:
-                    if _code(error) & 0xFF not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
-                        raise self._explain(error) from None
-            complain_at = complain_at or time.monotonic() + _COMPLAIN_EVERY_S
-            if time.monotonic() > complain_at:
-                complain_at = None
+                return self._attempt(work, begin)
+            except sqlite3.Error as error:
+                if _code(error) & 0xFF not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
+                    raise self._explain(error) from None
+            finally:
+                self._lock.release()
+            if not wait:
+                break
+            locked_since = locked_since or time.monotonic()
+            waited_s = time.monotonic() - locked_since
+            if waited_s > (complaints + 1) * _COMPLAIN_EVERY_S:
+                complaints += 1
                 logger.warning("Waiting for another process to end its write to %s.", self._where)
-            time.sleep(0.001)  # some statements report a lock without waiting for it
+            time.sleep(_LOCK_PAUSE_S if waited_s < _LONG_LOCK_S else _LONG_LOCK_PAUSE_S)
+        raise WouldWait
 
     def close(self) -> None:
         self._closed = True

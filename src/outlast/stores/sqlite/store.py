@@ -25,6 +25,7 @@ from outlast.stores.contract import (
 from outlast.stores.sqlite import claims, reads, schema, writes
 from outlast.stores.sqlite.connection import OLDEST_SQLITE, Connection
 from outlast.stores.sqlite.locks import WorkerLocks
+from outlast.stores.sqlite.padding import LogPadding
 from outlast.stores.sqlite.watcher import Watcher
 
 T = TypeVar("T")
@@ -38,6 +39,8 @@ class SqliteStore(StateStore):
     `setup` says when to add Outlast's tables: `"always"`, even beside an application's own;
     `"if-empty"`, only to a new database; or `"never"`, which does not migrate old ones either.
     """
+
+    local = True
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class SqliteStore(StateStore):
         self._writer: Connection | None = None
         self._reader: Connection | None = None
         self._locks = None if self.path is None else WorkerLocks(self.path)
+        self._log = None if self.path is None else LogPadding(self.path)
         self._watcher = Watcher(None if self.path is None else self._outside_changes)
 
     def open(self) -> None:
@@ -150,9 +154,12 @@ class SqliteStore(StateStore):
                 if batch.claim.reap:
                     self._reap(db, batch.sender, now)
                 committed.claimed = claims.claim_runs(db, batch, batch.claim, now)
-            return committed, db.total_changes != changes_before
+            changed = db.total_changes != changes_before
+            if changed and self._log is not None:
+                self._log.note_commit()
+            return committed, changed
 
-        committed, changed = self._write(transaction)
+        committed, changed = self._write(transaction, batch.may_wait)
         if changed:
             self._watcher.notify(batch.sender)
         return committed
@@ -222,8 +229,8 @@ class SqliteStore(StateStore):
         version = writer.run(lambda db: db.execute("PRAGMA data_version").fetchall())
         return version, self._dead_workers()
 
-    def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return self._opened(self._writer).run(work, "BEGIN IMMEDIATE")
+    def _write(self, work: Callable[[sqlite3.Connection], T], wait: bool = True) -> T:
+        return self._opened(self._writer).run(work, "BEGIN IMMEDIATE", wait)
 
     def _read(self, work: Callable[[sqlite3.Connection], T], begin: str | None = None) -> T:
         return self._opened(self._reader).run(work, begin)
