@@ -1,0 +1,12 @@
+"""One measurement, in a process of its own: `python -m benchmarks.measure ADAPTER WORKLOAD DIR`."""
+
+import asyncio
+import pkgutil
+import sys
+from pathlib import Path
+
+from benchmarks.workloads import WORKLOADS
+
+if __name__ == "__main__":
+    adapter, workload, folder = sys.argv[1:]
+    print(asyncio.run(WORKLOADS[workload].measure(pkgutil.resolve_name(adapter), Path(folder))))
