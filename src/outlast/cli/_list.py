@@ -1,0 +1,105 @@
+"""`outlast list`: runs, newest first."""
+
+import asyncio
+import contextlib
+import shlex
+import sys
+
+import click
+
+from outlast import RunSummary, Status
+from outlast.cli._exits import Mistake
+from outlast.cli._options import common_options
+from outlast.cli._reading import each_run, reader
+from outlast.cli._streams import Stdout, note
+from outlast.cli._text import columns
+from outlast.cli._values import summary_json
+
+
+@click.command("list", short_help="List runs, newest first.")
+@click.option(
+    "--status",
+    "statuses",
+    metavar="STATUS",
+    multiple=True,
+    help=f"One or more of: {', '.join(Status)}.",
+)
+@click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
+@click.option("--tag", metavar="TAG", help="Only runs with this tag.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(min=1),
+    default=50,
+    show_default=True,
+    help="The most runs to list.",
+)
+@click.option("--after", metavar="ID", help="Begin after this run, the last of the page before.")
+@common_options
+def list_runs(
+    statuses: tuple[str, ...],
+    workflow: str | None,
+    tag: str | None,
+    limit: int,
+    after: str | None,
+    url: str | None,
+    namespace: str,
+    as_json: bool,
+) -> None:
+    """List runs, newest first, with what each waits for or why it stopped."""
+    stdout = Stdout(sys.stdout)
+    wanted = tuple(_status(name) for given in statuses for name in given.split(",")) or None
+
+    async def read_one_too_many() -> list[RunSummary]:
+        found: list[RunSummary] = []
+        async with reader(url, namespace) as engine:
+            matching = each_run(engine, status=wanted, workflow=workflow, tag=tag, after=after)
+            async with contextlib.aclosing(matching):
+                async for run in matching:
+                    found.append(run)
+                    if len(found) > limit:
+                        break
+        return found
+
+    found = asyncio.run(read_one_too_many())
+    runs = found[:limit]
+    if as_json:
+        stdout.json([summary_json(run) for run in runs])
+    elif runs:
+        heading = ("ID", "WORKFLOW", "STATUS", "STARTED (UTC)", "DETAIL")
+        stdout.lines(columns([heading, *map(_row, runs)], stdout.width))
+    else:
+        filtered = wanted or workflow or tag or after
+        note(f'No {"such " if filtered else ""}runs in the namespace "{namespace}".')
+    if len(found) > limit:
+        note(f"There are more. For the next page, add --after {shlex.quote(runs[-1].id)}")
+
+
+def _status(name: str) -> Status:
+    try:
+        return Status(name.strip().lower())
+    except ValueError:
+        raise Mistake(f'"{name}" is not a status. Give: {", ".join(Status)}.') from None
+
+
+def _row(run: RunSummary) -> tuple[str, ...]:
+    workflow = run.workflow if run.version in (None, "1") else f"{run.workflow} v{run.version}"
+    return (
+        str(run.id),
+        str(workflow),
+        run.status,
+        f"{run.created_at:%Y-%m-%d %H:%M:%S}",
+        _detail(run),
+    )
+
+
+def _detail(run: RunSummary) -> str:
+    if run.blocked_reason is not None:
+        return run.blocked_reason.removeprefix(f'Run "{run.id}" ').partition("\n")[0]
+    if run.error is not None:
+        return str(run.error)
+    waits = [str(wait) for wait in run.waiting_for if wait.kind != "worker"]
+    parts = [f"waits for {' and '.join(waits)}"] if waits else []
+    if not (run.served or run.status.terminal):
+        parts.append("no worker")
+    return "; ".join(parts)

@@ -1,0 +1,35 @@
+"""The options that every command takes."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+_COMMON = (
+    click.option(
+        "--url", metavar="URL", help="The database.  [default: $OUTLAST_URL, then outlast.db]"
+    ),
+    click.option(
+        "--namespace",
+        metavar="NAME",
+        default="default",
+        show_default=True,
+        help="The part of the database to use.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs."),
+)
+
+
+def common_options(command: Command) -> Command:
+    for option in reversed(_COMMON):
+        command = option(command)
+    return command
+
+
+factory_option = click.option(
+    "--factory",
+    metavar="MODULE:NAME",
+    help="A function that is given a workflow's class and returns an instance.",
+)

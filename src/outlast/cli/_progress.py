@@ -1,0 +1,88 @@
+"""Shows on stderr how a run gets on: a live line on a terminal, and rare notes elsewhere."""
+
+import sys
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Self
+
+from outlast import RunSummary, StepRecord
+from outlast._model.durations import format_seconds
+from outlast.cli._streams import note
+from outlast.cli._text import count, one_line
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_RATE_WINDOW_S = 5.0
+_MAX_NOTED_WAITS = 100
+
+
+class Progress:
+    def __init__(self, run_id: str, steps_done: int) -> None:
+        self._run_id = run_id
+        self._steps_done = steps_done
+        self._began_at = time.monotonic()
+        self._samples = deque([(self._began_at, steps_done)])
+        self._noted_waits: set[tuple[str, str | None]] = set()
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        if sys.stderr is not None and sys.stderr.isatty():
+            self._live = _start_live_line()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def on_step(self, run_id: str, step: StepRecord) -> None:
+        self._steps_done += run_id == self._run_id and step.ended_at is not None
+
+    def update(self, run: RunSummary) -> None:
+        if self._live is None:
+            self._note_new_waits(run)
+            return
+        from rich.text import Text
+
+        now = time.monotonic()
+        parts = [
+            f"{count(self._steps_done, 'step')} done",
+            format_seconds(int(now - self._began_at)),
+        ]
+        if run.waiting_for:
+            parts.append(f"waiting for {' and '.join(map(str, run.waiting_for))}")
+        else:
+            parts.append(f"{self._rate(now):,.1f} steps/s")
+        line = Text(no_wrap=True, overflow="ellipsis")
+        line.append(one_line(run.workflow), "bold").append(f"  {one_line(', '.join(parts))}")
+        self._live.update(line, refresh=True)
+
+    def _rate(self, now: float) -> float:
+        samples = self._samples
+        samples.append((now, self._steps_done))
+        while now - samples[1][0] > _RATE_WINDOW_S:
+            samples.popleft()
+        then, done_then = samples[0]
+        return (self._steps_done - done_then) / max(now - then, 0.001)
+
+    def _note_new_waits(self, run: RunSummary) -> None:
+        """Once for each, so that a loop around a sleep does not fill a log."""
+        for wait in run.waiting_for:
+            key = wait.kind, wait.name
+            if key not in self._noted_waits and len(self._noted_waits) < _MAX_NOTED_WAITS:
+                self._noted_waits.add(key)
+                note(f"Waiting for {wait}.")
+
+
+def _start_live_line() -> "Live | None":
+    from rich.console import Console
+    from rich.live import Live
+
+    # What steps print passes through this console, to appear above the line, and unchanged.
+    console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not console.is_interactive:
+        return None
+    live = Live(console=console, auto_refresh=False, transient=True)
+    live.start()
+    console.show_cursor()  # a process that is killed could not bring it back
+    return live

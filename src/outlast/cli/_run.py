@@ -1,0 +1,165 @@
+"""`outlast run`: takes one run to its end."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import click
+
+from outlast import Engine, HistoryError, RunInfo, SerializationError, Status, StoreError
+from outlast._model.durations import format_seconds, to_seconds
+from outlast.cli._catalog import Catalog
+from outlast.cli._exits import Exit, Stop
+from outlast.cli._inputs import read_input
+from outlast.cli._interrupts import RESUME_ADVICE, first_interrupt
+from outlast.cli._modules import split_target
+from outlast.cli._options import common_options, factory_option
+from outlast.cli._progress import Progress
+from outlast.cli._starting import Request
+from outlast.cli._streams import Stdout, note, show_logs
+from outlast.cli._text import count
+from outlast.cli._tracebacks import brief_failure
+from outlast.cli._values import plain, summary_json
+
+_LOOK_EVERY_S = 0.2
+_LONGEST_GRACE_S = 10.0  # for the steps in flight when time is up
+
+
+@click.command(short_help="Run a workflow to its end, or resume it.")
+@click.argument("target", metavar="MODULE[:WORKFLOW]")
+@click.option("--input", metavar="JSON|@FILE|@-", help="The input: JSON, a file, or stdin.")
+@click.option("--id", "run_id", metavar="ID", help="The run's id.  [default: a random one]")
+@click.option("--timeout", metavar="DURATION", help="Stop after this long, and keep the run.")
+@factory_option
+@common_options
+def run(
+    target: str,
+    input: str | None,
+    run_id: str | None,
+    timeout: str | None,
+    factory: str | None,
+    url: str | None,
+    namespace: str,
+    as_json: bool,
+) -> None:
+    """Run a workflow to its end, and print its output as JSON.
+
+    MODULE is a file (app.py) or a module (shop.workflows). After Ctrl-C or a crash, the same
+    command resumes: it takes up the run with that --id or, without one, the unfinished run of
+    this workflow that has the same input.
+    """
+    timeout_s = None if timeout is None else to_seconds(timeout, "--timeout")
+    raw_input = None if input is None else read_input(input)
+    with contextlib.closing(Stdout.reserved()) as stdout:
+        module, name = split_target(target)
+        request = Request(Catalog(module, factory), name, raw_input, run_id)
+        show_logs()
+
+        async def carry_out() -> None:
+            await request.check()
+            client = await request.open_client(url, namespace)
+            try:
+                info, stopped_by = await _take_to_rest(client, namespace, request, timeout_s)
+            finally:
+                await client.close()
+            _print_result(stdout, info, as_json)
+            _explain(info, stopped_by, timeout_s)
+
+        asyncio.run(carry_out())
+
+
+async def _take_to_rest(
+    client: Engine, namespace: str, request: Request, timeout_s: float | None
+) -> tuple[RunInfo, Exit | None]:
+    """The run as it is left, and what stopped the work on it if that was not the run itself."""
+    # The client starts the run, so that nothing is worked on until the command has proved sound.
+    info, is_new = await request.take_up(client)
+    if info.status.terminal and not is_new:
+        note(f'Run "{info.id}" has already ended, so nothing ran.')
+        return info, None
+    steps_done = 0 if is_new else await _steps_done(client, info.id)
+    progress = Progress(info.id, steps_done)
+    worker = Engine(client.store, namespace=namespace, on_step=progress.on_step, drain_timeout=0)
+    request.catalog.register(worker, request.name)
+    with first_interrupt() as interrupted, progress:
+        if is_new:
+            note(f'Started run "{info.id}".')
+        else:
+            note(f'Resuming run "{info.id}", with {count(steps_done, "step")} done.')
+        try:
+            async with worker:
+                stopped_by = await _follow(worker, info.id, progress, interrupted, timeout_s)
+                grace_s = min(timeout_s or 0, _LONGEST_GRACE_S)
+                await worker.drain(grace_s if stopped_by is Exit.TIMED_OUT else None)
+        except StoreError as error:
+            raise Stop(Exit.STORAGE, f'{error}\nRun "{info.id}" is kept. {RESUME_ADVICE}') from None
+    # The client knows no annotations, so it gives the output as it is stored: as plain data.
+    return await client.get_run(info.id), stopped_by
+
+
+async def _steps_done(client: Engine, run_id: str) -> int:
+    try:
+        history = await client.get_history(run_id)
+        return sum(step.ended_at is not None for step in history.steps())
+    except HistoryError:
+        return 0  # the worker will block the run, and say why
+
+
+async def _follow(
+    worker: Engine,
+    run_id: str,
+    progress: Progress,
+    interrupted: asyncio.Future[Exit],
+    timeout_s: float | None,
+) -> Exit | None:
+    """Until the run has ended or is blocked, or the command must stop."""
+    ended = asyncio.ensure_future(worker.wait_for_run(run_id))
+    stops: list[asyncio.Future[Any]] = [ended, interrupted]
+    try:
+        async with asyncio.timeout(timeout_s):
+            while not (ended.done() or interrupted.done()):
+                await asyncio.wait(
+                    stops, timeout=_LOOK_EVERY_S, return_when=asyncio.FIRST_COMPLETED
+                )
+                info = await worker.get_run(run_id)
+                if info.status is Status.BLOCKED:
+                    return Exit.BLOCKED
+                progress.update(info)
+    except TimeoutError:
+        return Exit.TIMED_OUT
+    finally:
+        ended.cancel()
+    if interrupted.done():
+        return interrupted.result()
+    with contextlib.suppress(SerializationError):  # the output is read without its annotation
+        ended.result()
+    return None
+
+
+def _print_result(stdout: Stdout, info: RunInfo, as_json: bool) -> None:
+    try:
+        output = plain(info.output)
+    except SerializationError as error:
+        raise Stop(Exit.STORAGE, str(error)) from None
+    if as_json:
+        stdout.json({**summary_json(info), "output": output})
+    elif info.status is Status.COMPLETED:
+        stdout.json(output)
+
+
+def _explain(info: RunInfo, stopped_by: Exit | None, timeout_s: float | None) -> None:
+    """Say why the run gave no output, if it gave none. It may have ended during a drain."""
+    if info.status is Status.COMPLETED:
+        return
+    if info.status.terminal:
+        cause = "" if info.error is None else f"\n{brief_failure(info.error)}"
+        ending = "failed" if info.status is Status.FAILED else f"is {info.status}"
+        raise Stop(Exit.FAILED, f'Run "{info.id}" {ending}.{cause}')
+    if info.status is Status.BLOCKED or stopped_by in (None, Exit.BLOCKED):
+        raise Stop(Exit.BLOCKED, f'Run "{info.id}" is blocked.\n{info.blocked_reason or ""}')
+    assert stopped_by is not None
+    waits = " and ".join(str(wait) for wait in info.waiting_for if wait.kind != "worker")
+    standing = f"is waiting for {waits}" if waits else "is unfinished"
+    when = f"After {format_seconds(timeout_s or 0)}, run" if stopped_by is Exit.TIMED_OUT else "Run"
+    note(f'{when} "{info.id}" {standing}. {RESUME_ADVICE}')
+    raise Stop(stopped_by)
