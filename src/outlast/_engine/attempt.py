@@ -42,11 +42,14 @@ class Attempt:
     ) -> None:
         self.call = call
         self.running = True  # stays true after a timeout, for as long as the code goes on
+        self.disturbed = False  # its task was stopped, and not from here
         self._owner = owner
         self._facilities = facilities
         self._info = info
         self._has_outcome = False
         self._cancelled = False
+        self._held_back = False
+        self._interrupted = False
         self._task: asyncio.Task[_Returned] | None = None
         self._timeout: asyncio.TimerHandle | None = None
         self._context = facilities.context.copy()
@@ -70,6 +73,15 @@ class Attempt:
             if self._task is not None:
                 self._task.cancel()
 
+    def hold_back(self) -> None:
+        """If it still waits for a thread, it will not begin."""
+        self._held_back = True
+
+    def interrupt(self) -> None:
+        """Cancel it as a crash would: an error that this causes is not the step's outcome."""
+        self._interrupted |= self._task is not None and not self._task.done()
+        self.cancel()
+
     def _await(self, awaitable: Callable[[], Awaitable[Any]]) -> None:
         loop = self._facilities.loop
         self._task = loop.create_task(self._call_on_loop(awaitable), context=self._context)
@@ -88,7 +100,7 @@ class Attempt:
             return _Returned(error=error)
 
     def _call_on_thread(self, function: Callable[..., Any]) -> _Returned | Awaitable[Any] | None:
-        if self._cancelled:
+        if self._cancelled or self._held_back:
             return None
         if self.call.policy.timeout_s is not None:
             # Only now, so that the wait for a free thread does not count.
@@ -118,7 +130,13 @@ class Attempt:
             self._await(lambda: result)
 
     def _task_done(self, task: asyncio.Task[_Returned]) -> None:
-        self._finish(None if task.cancelled() or task.exception() else task.result())
+        if task.cancelled() or task.exception():
+            self.disturbed = not self._cancelled
+            self._finish(None)
+        else:
+            returned = task.result()
+            caused_here = self._interrupted and returned.error is not None and returned.retriable
+            self._finish(None if caused_here else returned)
 
     def _start_timeout(self) -> None:
         if self.running and (timeout_s := self.call.policy.timeout_s) is not None:

@@ -67,17 +67,20 @@ class Committer:
     async def write(self, write: Write) -> Outcome:
         """A caller's write, durable on return. It must be safe to repeat."""
         pauses_s = iter(_CALLER_RETRY_PAUSES_S)
-        while True:
-            if self._closed:
-                raise EngineClosedError("The engine was closed before the write could be made.")
+        doubt: CommitUnknownError | None = None  # any other error says that nothing was written
+        while not self._closed:
             request = _Request(write, self._loop.create_future())
             self.enqueue(request)
             try:
                 return await request.future
-            except (CommitUnknownError, StoreUnavailableError):
-                if (pause_s := next(pauses_s, None)) is None:
-                    raise
+            except StoreError as error:
+                if isinstance(error, CommitUnknownError):
+                    doubt = error
+                passing = isinstance(error, CommitUnknownError | StoreUnavailableError)
+                if not passing or (pause_s := next(pauses_s, None)) is None:
+                    raise (doubt or error) from None
             await asyncio.sleep(pause_s)
+        raise doubt or EngineClosedError("The engine was closed before the write could be made.")
 
     def close(self) -> None:
         self._closed = True
@@ -91,11 +94,16 @@ class Committer:
             return
         self._committing = writers = []
         writes: list[Write] = []
-        for writer in list(islice(self._queue, MAX_WRITES_PER_BATCH)):
-            del self._queue[writer]
-            if (write := writer.take_write()) is not None:
-                writers.append(writer)
-                writes.append(write)
+        try:
+            for writer in list(islice(self._queue, MAX_WRITES_PER_BATCH)):
+                del self._queue[writer]
+                if (write := writer.take_write()) is not None:
+                    writers.append(writer)
+                    writes.append(write)
+        finally:
+            self._send(writes)  # even after Ctrl-C in a body, so that the drain can write
+
+    def _send(self, writes: list[Write]) -> None:
         claim = None if self.claimant is None else self.claimant.take_claim(writes)
         if writes or claim is not None:
             batch = Batch(self._namespace, self._sender, writes, claim)
@@ -111,10 +119,16 @@ class Committer:
         if self._scheduled or self._queue:
             self._scheduled = True
             self._loop.call_soon(self._flush)
+        interruption: BaseException | None = None
         for writer, outcome in zip(writers, answers[0], strict=True):
-            writer.written(outcome)
+            try:
+                writer.written(outcome)
+            except BaseException as raised:  # Ctrl-C, say: the others must still be told
+                interruption = raised
         if self.claimant is not None:
             self.claimant.batch_done(answers[1])
+        if interruption is not None:
+            raise interruption
 
 
 def _commit(commit: Callable[[Batch], Committed], batch: Batch) -> _Answers:

@@ -3,33 +3,33 @@
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from outlast._engine import standing
+from outlast._engine import loading, standing
 from outlast._engine.alarm import ClockAlarm
 from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
 from outlast._engine.feed import Feed, Unwritten
+from outlast._engine.pauses import LONGEST_PAUSE_S, next_pause_s
 from outlast._engine.runtime import Alarm
+from outlast._engine.salvage import Salvage
 from outlast._model.detail import blocked_detail, read_detail
 from outlast._model.errors import (
     CommitUnknownError,
     InvalidInputError,
-    SerializationError,
     StoreError,
     StoreFullError,
     StoreUnavailableError,
 )
 from outlast._model.failures import record_failure
-from outlast._model.journal import Event, from_pages, to_page
-from outlast._model.mail import Letter, Mail, outcome_letter
+from outlast._model.journal import to_page
+from outlast._model.mail import Letter, Mail
 from outlast._model.status import TERMINAL, Status
 from outlast._workflow import faults
 from outlast._workflow.body import Body, Ending, started_event
 from outlast._workflow.definition import Definition
 from outlast._workflow.faults import Fault
-from outlast._workflow.replay import replay
 from outlast.stores.contract import (
     ANY_VERSION,
     Advance,
@@ -42,8 +42,6 @@ from outlast.stores.contract import (
 
 if TYPE_CHECKING:
     from outlast._engine.worker import Worker
-
-_WRITE_RETRY_RANGE_S = (0.05, 2.0)
 
 logger = logging.getLogger("outlast")
 
@@ -61,13 +59,14 @@ class Driver:
         self._facilities = facilities
         self._definition = definition
         self._feed = Feed(facilities, self.effects)
-        self._load_task: asyncio.Task[Body] | None = None
+        self._load_task: asyncio.Task[tuple[Body, int] | None] | None = None
         self._body: Body | None = None  # None while loading, and once halted
         self._fault: Fault | None = None
         self._refusal: Ending | None = None
         self._page_number = 0
         self._summary = Summary(run.status, run.version, run.detail)  # as the store has it
-        self._letters: list[Letter] = []
+        self._version = run.version  # of a run started by name alone, open until its body starts
+        self._salvage = Salvage()
         self._writing: tuple[Advance, Unwritten] | None = None
         self._retry_pause_s = 0.0
         self._retry: asyncio.TimerHandle | None = None
@@ -84,41 +83,32 @@ class Driver:
         if self._gone or not self.loading:
             return
         if self.run.has_journal or self._definition.is_class:
-            self._load_task = self._facilities.loop.create_task(self._load())
+            load = loading.load(self._facilities, self.run, self._definition)
+            self._load_task = self._facilities.loop.create_task(load)
             self._load_task.add_done_callback(self._loaded)
         else:
             definition = self._definition
             self._take_up(Body(self.run.id, definition, definition.target, self.run.input or ""))
 
-    async def _load(self) -> Body:
-        facilities, run = self._facilities, self.run
-        pages: list[str] = []
-        if run.has_journal:
-            loaded = await facilities.ask(
-                lambda: facilities.store.load(facilities.namespace, run.id)
-            )
-            if loaded is None or loaded.run.epoch != run.epoch:
-                raise StoreUnavailableError("The run has changed hands.")
-            pages = loaded.pages
-        self._page_number = len(pages)
-        return await replay(run.id, self._definition, run.input or "", from_pages(pages))
-
-    def _loaded(self, task: asyncio.Task[Body]) -> None:
+    def _loaded(self, task: asyncio.Task[tuple[Body, int] | None]) -> None:
         error = None if task.cancelled() else task.exception()
-        if not task.cancelled() and error is None:
-            if self.loading and not self._gone:
-                self._take_up(task.result())
+        if not task.cancelled() and error is None and (loaded := task.result()) is not None:
+            body, self._page_number = loaded
+            if self.loading:
+                self._take_up(body)
             else:
-                task.result().close()
+                body.close()
             return
-        if isinstance(error, Exception) and not isinstance(error, StoreUnavailableError):
+        if self._gone:
+            return
+        if isinstance(error, Exception):
             self._halt(error if isinstance(error, Fault) else faults.unreadable(self.run.id, error))
         else:
             self._halt(None)
         self.advance()
 
     def _take_up(self, body: Body) -> None:
-        self._body, self.loading = body, False
+        self._body, self.loading, self._version = body, False, self._definition.version
         if not body.turns:
             self._start(body)
         self.effects.nonce = body.origin.get("nonce", "")
@@ -129,7 +119,7 @@ class Driver:
         self._feed.timer_fired = self.run.wake_at is not None  # its delay has passed
         try:
             if self.run.version == ANY_VERSION:
-                self._check_input()
+                loading.check_input(self.run, self._definition)
             event = started_event(self._facilities.now(), runtime.token(), runtime.token())
             self._feed.turn(body, event)
         except InvalidInputError as error:
@@ -137,18 +127,6 @@ class Driver:
             self._halt(None)
         except BaseException as error:
             self._halt_for(error)
-
-    def _check_input(self) -> None:
-        """Whoever started the run by name alone had no annotation to check against."""
-        name, text = self._definition.name, self.run.input or ""
-        if self._definition.input_parameter is None and text != "null":
-            raise InvalidInputError(f'Workflow "{name}" takes no input. Start it without one.')
-        try:
-            self._definition.decode_input(text)
-        except SerializationError as cause:
-            raise InvalidInputError(
-                f'The input of workflow "{name}" does not fit: {cause}'
-            ) from None
 
     # Running
 
@@ -167,6 +145,10 @@ class Driver:
         if self.loading or self._leaving:
             return
         self._worker.wake(self)
+        if (call := self.effects.disturbed) is not None:
+            self.effects.disturbed = None
+            if self._worker.disturbed_before(self.run.id, call.n):
+                self._halt(standing.keeps_being_cancelled(self.run.id, call.name))
         if (body := self._body) is not None:
             turns = body.turns
             try:
@@ -258,16 +240,18 @@ class Driver:
             return None
         if self._writing is not None:
             return self._writing[0]
+        letters: Sequence[Letter] = ()
         if self._body is None:
-            self._mail_outcomes(self.effects.outcomes)
+            self._salvage.add(self.effects.outcomes)
             self.effects.outcomes.clear()
+            letters = self._salvage.take_letters()
         summary, release = self._standing()
         unwritten = self._feed.take_unwritten()
-        self.effects.await_commit()
-        changed = summary != self._summary
-        if not (
-            unwritten.entries or unwritten.mail_consumed or self._letters or changed or release
-        ):
+        # Mail that did not fit into this write may hold the outcome of a step that is held.
+        if not self._feed.has_mail:
+            self.effects.await_commit()
+        changed = summary != self._summary or bool(self._salvage.outcomes)
+        if not (unwritten.entries or unwritten.mail_consumed or changed or release):
             self._carry_on()
             return None
         write = Advance(
@@ -276,23 +260,18 @@ class Driver:
             page=to_page(unwritten.entries) if unwritten.entries else None,
             page_number=self._page_number,
             mail_consumed=unwritten.mail_consumed,
-            letters=self._letters,
+            letters=letters,
             summary=summary if changed or release else None,
             release=release,
         )
-        self._letters = []
         self._writing = write, unwritten
         self._leaving = release is not None or summary.status in TERMINAL
         return write
 
-    def _mail_outcomes(self, outcomes: Iterable[Event]) -> None:
-        # A cancellation follows from the journal again, and its step may never have been recorded.
-        self._letters += [outcome_letter(each) for each in outcomes if each.kind != "cancelled"]
-
     def _standing(self) -> tuple[Summary, Release | None]:
         body, effects, feed = self._body, self.effects, self._feed
-        version = self._definition.version
-        in_flight = bool(effects.attempts) and not self._cut_off
+        version = self._version
+        in_flight = (bool(effects.attempts) or self._salvage.has_more) and not self._cut_off
         if body is not None and body.ending and not (effects.attempts or body.calls.by_number):
             return standing.ended(body.ending, version), None
         if self._refusal is not None:
@@ -327,14 +306,17 @@ class Driver:
             return
         write, unwritten = self._writing
         if isinstance(outcome, StoreError):
-            self._write_failed(write, unwritten, outcome)
+            self._write_failed(unwritten, outcome)
             return
+        retried = self._retry_pause_s > 0
         self._writing, self._retry_pause_s = None, 0.0
         if outcome is not Verdict.APPLIED:
             logger.info('Run "%s" has moved to another worker.', self.run.id)
             self.abandon()
             return
         self._page_number += write.page is not None
+        if self._salvage.outcomes:
+            self._salvage.stored()
         self._summary = summary = write.summary or self._summary
         self._worker.note_written(self.run.id, unwritten.steps)
         if summary.status in TERMINAL:
@@ -351,8 +333,11 @@ class Driver:
             self._worker.waiters.check(self.run.id)
         if self._leaving:
             self.abandon()
-        else:
-            self._carry_on()
+            return
+        self._carry_on()
+        # What happened while the store was failing has asked to be written in vain.
+        if retried or self._salvage.outcomes:
+            self._facilities.committer.enqueue(self)
 
     def _carry_on(self) -> None:
         """All that the body has done is durable, or a newer write is on its way."""
@@ -379,21 +364,24 @@ class Driver:
             self._linger.cancel()
             self._linger = None
 
-    def _write_failed(self, write: Advance, unwritten: Unwritten, error: StoreError) -> None:
+    def _write_failed(self, unwritten: Unwritten, error: StoreError) -> None:
         self._worker.note_store_error(error)
         if isinstance(error, StoreFullError):
             self._worker.waiters.fail(self.run.id, error)
         elif not isinstance(error, StoreUnavailableError):
             # The write may still land, or never can. Either way memory no longer matches the
             # journal: keep the steps' outcomes as mail, and let a new epoch load what is true.
-            unknown = isinstance(error, CommitUnknownError)
-            self._halt(None if unknown else faults.unwritable(self.run.id, error))
+            if isinstance(error, CommitUnknownError):
+                self._halt(None)
+            else:
+                self._halt(faults.unwritable(self.run.id, error))
+                self._salvage.refused(error)
+                if self._retry_pause_s == LONGEST_PAUSE_S:  # it cannot even be marked as blocked
+                    self._worker.waiters.fail(self.run.id, error)
             self._writing, self._leaving = None, False
-            self._letters += write.letters if unknown or write.page else ()
-            self._mail_outcomes([*unwritten.outcomes, *self._feed.take_unwritten().outcomes])
-        shortest_s, longest_s = _WRITE_RETRY_RANGE_S
+            self._salvage.add([*unwritten.outcomes, *self._feed.take_unwritten().outcomes])
         self._retry = self._facilities.loop.call_later(self._retry_pause_s, self._write_again)
-        self._retry_pause_s = min(max(2 * self._retry_pause_s, shortest_s), longest_s)
+        self._retry_pause_s = next_pause_s(self._retry_pause_s)
 
     def _write_again(self) -> None:
         self._retry = None

@@ -21,7 +21,8 @@ class Effects:
         self.outcomes: deque[Event] = deque()
         self.attempts: dict[int, Attempt] = {}
         self.dispatches: set[asyncio.Task[None]] = set()
-        self.interrupted = False  # someone else cancelled a step's task, as a closing loop does
+        self.interrupted = False  # a step stopped with no outcome, so it must run again
+        self.disturbed: StepCall | None = None  # someone else cancelled it, as a closing loop does
         self._facilities = facilities
         self._run_id = run_id
         self._on_change = on_change
@@ -61,19 +62,24 @@ class Effects:
             self._begin(call)
 
     def stop(self) -> None:
-        """Begin nothing more."""
-        self._stopped = True
+        """Begin nothing more, not even what only waits for a free thread."""
+        if not self._stopped:
+            self._stopped = True
+            for attempt in self.attempts.values():
+                attempt.hold_back()
 
     def cut_off(self) -> None:
         self.stop()
         for attempt in self.attempts.values():
-            attempt.cancel()
+            attempt.interrupt()
         for dispatch in self.dispatches:
             dispatch.cancel()
 
     def _begin(self, call: StepCall) -> None:
         if call.over or call.withdrawn:
             return
+        if call.function is not None and call.until is not None:
+            return  # since it was held, mail has told of a failed attempt: it waits out its pause
         if self._stopped:
             self.hold(call)
         elif call.function is None:
@@ -100,6 +106,8 @@ class Effects:
                 self._record_cancelled(call)
             elif attempt.cut_off:
                 self.interrupted = True
+                if attempt.disturbed:
+                    self.disturbed = call
                 self.stop()
                 self.hold(call)
             if self._behind_straggler.pop(call.n, None):

@@ -98,13 +98,17 @@ class Engine:
         self.store: StateStore = (
             url
             if isinstance(url, StateStore)
-            else store_at(url, setup=setup, clock=self._runtime.time)
+            else store_at(url, setup=setup, clock=lambda: round(self._runtime.time(), 6))
         )
         self._own_transport = MemoryTransport()
         self.transport: Transport = transport or self._own_transport
         self._registry = Registry()
         self._session: Session | None = None
         self._warnings: set[asyncio.Task[None]] = set()
+        if isinstance(workflows, str) or not isinstance(workflows, Iterable):
+            raise InvalidOptionError(
+                f"workflows is {workflows!r:.60}. Give a list, such as workflows=[checkout]."
+            )
         for each in workflows:
             self.register(each)
 
@@ -394,7 +398,7 @@ def _optional_seconds(duration: Duration | None, what: str) -> float | None:
 
 
 def _statuses(given: Status | str | Iterable[Status | str]) -> list[Status]:
-    names = [given] if isinstance(given, str) else list(given)
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     try:
         return [Status(str(name).lower()) for name in names]
     except ValueError:

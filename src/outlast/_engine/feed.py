@@ -48,6 +48,10 @@ class Feed:
     def has_events(self) -> bool:
         return bool(self._mail or self._effects.outcomes or self.needs_poll)
 
+    @property
+    def has_mail(self) -> bool:
+        return bool(self._mail)
+
     def add_mail(self, mail: Iterable[Mail]) -> None:
         for each in mail:
             if each.number > self.mail_known:

@@ -22,16 +22,20 @@ class Membership:
         self._announcing: tuple[WorkflowKey, ...] = ()
         self._loop_seen_at = facilities.runtime.monotonic()
         self._stop_renewing: Callable[[], None] | None = None
+        self._stopped = False
 
     async def start(self) -> None:
         join = self._join()
         await self._facilities.committer.write(join)
         self._announced = join.workflows
+        if self._stopped:
+            return
         interval_s = self._facilities.settings.lease_s / _RENEWALS_PER_LEASE
         self._stop_renewing = self._facilities.runtime.repeat(interval_s, self._renew)
 
     def stop(self) -> bool:
         """Whether it was a member until now."""
+        self._stopped = True
         stop_renewing, self._stop_renewing = self._stop_renewing, None
         if stop_renewing is not None:
             stop_renewing()

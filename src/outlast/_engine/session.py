@@ -9,6 +9,7 @@ from outlast._engine.registry import Registry
 from outlast._engine.runtime import Alarm
 from outlast._engine.waiters import Waiters
 from outlast._engine.worker import Worker
+from outlast._model.errors import EngineClosedError
 from outlast._model.journal import Event, EventKind
 from outlast._model.mail import outcome_letter
 from outlast.stores.contract import Send
@@ -25,22 +26,29 @@ class Session:
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
         self._hinted = False
+        self._closed = False
 
     async def open(self) -> None:
         facilities = self.facilities
         await facilities.ask(facilities.store.open)
+        self._require_open()
         self._subscriptions.append(facilities.store.watch(facilities.id, self._hint))
         if self.worker is not None:
-            self.worker.poll(
-                reap=True
-            )  # with the join, so that a killed worker's runs move at once
+            # With the join, so that a killed worker's runs move at once.
+            self.worker.poll(reap=True)
             await self.worker.membership.start()
+            self._require_open()
             unsubscribe = facilities.transport.subscribe(facilities.namespace, self._take_reply)
             self._subscriptions.append(unsubscribe)
         self._set_poll_alarm()
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise EngineClosedError("The engine was closed while it was opening.")
+
     async def close(self) -> None:
         """Stop at once, writing nothing."""
+        self._closed = True
         closed: asyncio.Future[None] = self.facilities.loop.create_future()
 
         def close_parts() -> None:

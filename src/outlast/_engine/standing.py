@@ -8,6 +8,7 @@ from outlast._model.runs import WaitKind
 from outlast._model.status import Status
 from outlast._workflow.body import Body, Ending
 from outlast._workflow.calls import Call
+from outlast._workflow.faults import Fault
 from outlast.stores.contract import Summary
 
 SHORT_WAIT_S = 1.0  # a run stays in memory for a timer this near
@@ -53,6 +54,14 @@ def linger_s(body: Body) -> float:
     if body.turns < _LINGER_FROM_TURNS:
         return 0.0
     return min(body.turns * _LINGER_PER_TURN_S, _LONGEST_LINGER_S)
+
+
+def keeps_being_cancelled(run_id: str, step: str) -> Fault:
+    return Fault(
+        f'Run "{run_id}" cannot get past step "{step}": its task was cancelled twice, and not by '
+        "Outlast.\nTo end a step, raise an exception rather than cancel its task. The run is "
+        "paused; nothing is lost."
+    )
 
 
 def blocked_retry_at(since: float, now: float) -> float:

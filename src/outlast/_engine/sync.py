@@ -1,13 +1,13 @@
 """`SyncEngine`: the engine for code that does not use asyncio."""
 
-import asyncio
+import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from outlast._engine.engine import Engine, StartOptions
+from outlast._engine.host import Host
 from outlast._engine.run import Run
 from outlast._model.durations import Duration
 from outlast._model.errors import EngineClosedError
@@ -49,7 +49,7 @@ class SyncEngine:
 
     _engine: Engine
     _lock: threading.Lock
-    _host: "_Host | None" = None
+    _host: Host | None = None
     _closed = False
 
     __init__ = _taking_options_of(Engine)
@@ -67,30 +67,41 @@ class SyncEngine:
         self._opened()
 
     def close(self) -> None:
-        """Drain for up to `drain_timeout`, and disconnect."""
-        with self._lock:
+        """Drain for up to `drain_timeout`, and disconnect. In a forked child it does nothing."""
+        if self._host is not None and self._host.is_inherited:
+            return
+        with self._locked():
             host = self._host
-        if host is not None:
-            try:
+            self._closed |= host is None
+        if host is None:
+            return
+        try:
+            with contextlib.suppress(EngineClosedError):  # another thread was quicker
                 host.call(self._engine.close)
-            finally:
-                with self._lock:
+        finally:
+            with self._lock:
+                if self._host is host:
                     self._host, self._closed = None, True
-                host.stop()
-        self._closed = True
+            host.stop()
 
-    def _opened(self) -> "_Host":
-        with self._lock:
+    def _locked(self) -> threading.Lock:
+        """The lock, unless waiting for it could last for ever."""
+        if (host := self._host) is not None:
+            host.check_caller()
+        return self._lock
+
+    def _opened(self) -> Host:
+        with self._locked():
             if self._closed:
                 raise EngineClosedError("The engine has been closed. Call open() to use it again.")
             if self._host is None:
-                host = _Host()
+                self._host = host = Host()
                 try:
                     host.call(self._engine.open)
                 except BaseException:
+                    self._host = None
                     host.stop()
                     raise
-                self._host = host
             return self._host
 
     def _call(self, make: Callable[[], Coroutine[Any, Any, Out]]) -> Out:
@@ -112,7 +123,7 @@ class SyncEngine:
         async def on_its_loop() -> None:
             register()
 
-        with self._lock:
+        with self._locked():
             if (host := self._host) is None:
                 register()
                 return
@@ -195,52 +206,3 @@ class SyncRun(Generic[Out_co]):
     def signal(self, name: str, payload: object = None, *, id: str | None = None) -> None: ...
     def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> None:
         self._engine.signal(self.id, name, payload, id=id)
-
-
-class _Host:
-    """An event loop on a thread."""
-
-    def __init__(self) -> None:
-        self._pid = os.getpid()
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        self._stopped = asyncio.Event()
-        self._thread = threading.Thread(target=self._serve, name="outlast-engine", daemon=True)
-        self._thread.start()
-
-    def _serve(self) -> None:
-        with self._runner:
-            self._runner.run(self._stopped.wait())
-
-    def call(self, make: Callable[[], Coroutine[Any, Any, Out]]) -> Out:
-        if os.getpid() != self._pid:
-            raise EngineClosedError(
-                "This SyncEngine was opened before the process forked, and its thread did not "
-                "come along. Open it after the fork; until its first call it is safe to fork."
-            )
-        if threading.current_thread() is self._thread:
-            raise EngineClosedError(
-                "A SyncEngine was called from its own event loop, where it would wait for ever. "
-                "Call it from a sync step."
-            )
-
-        async def attempt() -> tuple[Out] | Exception:
-            # As a value: on its way between threads, asyncio would replace a TimeoutError.
-            try:
-                return (await make(),)
-            except Exception as error:
-                return error
-
-        future = asyncio.run_coroutine_threadsafe(attempt(), self._loop)
-        try:
-            outcome = future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome[0]
-
-    def stop(self) -> None:
-        if os.getpid() == self._pid and threading.current_thread() is not self._thread:
-            self._loop.call_soon_threadsafe(self._stopped.set)
-            self._thread.join()

@@ -8,7 +8,11 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from outlast._model.errors import EngineClosedError
+
 T = TypeVar("T")
+
+_ASK_FOR_A_THREAD_AGAIN_S = 0.1
 
 OnDone: TypeAlias = Callable[[Any, BaseException | None], None]
 
@@ -47,15 +51,32 @@ class ThreadPool:
         self._loop_is_woken = False
         self._threads = 0
         self._unfinished = 0
+        self._closed = False
 
     def submit(self, work: Callable[[], object], on_done: OnDone) -> None:
+        if self._closed:
+            self._loop.call_soon(on_done, None, EngineClosedError("The engine has closed."))
+            return
         self._unfinished += 1
         self._jobs.put((work, on_done))
         if self._threads < min(self._unfinished, self._size):
-            self._threads += 1
+            self._add_thread()
+
+    def _add_thread(self) -> None:
+        try:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        except RuntimeError:  # the system has no thread to give: make do, or ask again soon
+            if not self._threads:
+                self._loop.call_later(_ASK_FOR_A_THREAD_AGAIN_S, self._add_first_thread)
+        else:
+            self._threads += 1
+
+    def _add_first_thread(self) -> None:
+        if not (self._threads or self._closed):
+            self._add_thread()
 
     def close(self) -> None:
+        self._closed = True
         for _ in range(self._threads):
             self._jobs.put(None)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Container
+from datetime import datetime
 from typing import Any
 
 from outlast._model.codec import UNTYPED
@@ -52,7 +53,7 @@ def _summary_fields(run: StoredRun, served: Container[WorkflowKey]) -> dict[str,
     is_served = (run.workflow, run.version) in served
     waits = detail.waits if run.status is Status.SUSPENDED else ()
     if run.status is Status.PENDING and run.wake_at is not None:
-        waits = (Wait("timer", until=to_datetime(run.wake_at)),)
+        waits = (Wait("timer", until=_time(run.wake_at)),)
     elif run.status in (Status.PENDING, Status.RUNNING) and not is_served:
         version = f' version "{run.version}"' if run.version else ""
         waits = (Wait("worker", f'"{run.workflow}"{version}'),)
@@ -63,13 +64,20 @@ def _summary_fields(run: StoredRun, served: Container[WorkflowKey]) -> dict[str,
         "status": run.status,
         "priority": run.priority,
         "tags": run.tags,
-        "created_at": to_datetime(run.created_at),
-        "updated_at": to_datetime(run.updated_at),
+        "created_at": _time(run.created_at),
+        "updated_at": _time(run.updated_at),
         "waiting_for": waits,
         "blocked_reason": _blocked_reason(run) if run.status is Status.BLOCKED else None,
         "error": detail.error,
         "served": is_served,
     }
+
+
+def _time(seconds: float) -> datetime:
+    try:
+        return to_datetime(seconds)
+    except (TypeError, ValueError, OverflowError, OSError):
+        return to_datetime(0)  # one damaged row must not spoil a listing
 
 
 def result_of(run: StoredRun, definition: Definition | None) -> RunResult[Any]:

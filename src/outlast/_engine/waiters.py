@@ -60,12 +60,15 @@ class Waiters:
             if run_id not in self.held_here:
                 self.check(run_id)
 
-    def fail(self, run_id: str, error: OutlastError) -> None:
+    def fail(
+        self, run_id: str, error: OutlastError, asked: Callable[[object], bool] = lambda _: True
+    ) -> None:
         for future in self._waiting.get(run_id, ()):
-            if not future.done():
+            if not future.done() and asked(future):
                 future.set_exception(type(error)(*error.args))
 
     def close(self) -> None:
+        self._to_check.clear()
         for run_id in self._waiting:
             message = f'The engine closed while waiting for run "{run_id}". The run is kept.'
             self.fail(run_id, EngineClosedError(message))
@@ -83,8 +86,8 @@ class Waiters:
                 for run_id in run_ids:
                     if run_id in found:
                         self._offer(found[run_id], askers.__contains__)
-                    elif run_id not in self._to_check:
-                        self.fail(run_id, run_not_found(run_id))
+                    else:
+                        self.fail(run_id, run_not_found(run_id), askers.__contains__)
             elif not isinstance(error, StoreUnavailableError):  # which the next poll may outlast
                 for run_id in run_ids:
                     self.fail(run_id, error if isinstance(error, StoreError) else StoreError(error))

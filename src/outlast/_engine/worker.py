@@ -11,13 +11,14 @@ from outlast._engine.facilities import Facilities
 from outlast._engine.membership import Membership
 from outlast._engine.registry import Registry
 from outlast._engine.waiters import Waiters
-from outlast._model.errors import StoreError
+from outlast._model.errors import EngineClosedError, StoreError
 from outlast._model.timeline import StepRecord
 from outlast.stores.contract import Advance, Claim, Claimed, Leave, StoredRun, Write
 
 _RUNS_PER_CLAIM = 256
 _LAST_WRITES_S = 5.0  # how long a drain waits for a store that does not answer
 _COMPLAIN_EVERY_S = 10.0
+_DISTURBANCES_REMEMBERED = 10_000
 
 logger = logging.getLogger("outlast")
 
@@ -45,6 +46,10 @@ class Worker:
         self._conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
         self._resume_logs: dict[object, dict[str, None]] = {}
         self._complain_at = 0.0
+        self._disturbed: set[tuple[str, int]] = set()
+        self._steps_cut_off = False
+        self._farewell = asyncio.Lock()
+        self._closed = False
         facilities.committer.claimant = self
         waiters.held_here = self.drivers
 
@@ -81,6 +86,8 @@ class Worker:
         return claim
 
     def batch_done(self, claimed: Claimed | StoreError | None) -> None:
+        if self._closed:
+            return
         if claimed is not None:
             self._claims_done = self._claims_taken
             self._claim_error = claimed if isinstance(claimed, StoreError) else None
@@ -103,7 +110,7 @@ class Worker:
             if not self.draining:
                 self.membership.rejoin()
             return
-        self.mail_as_of = claimed.as_of
+        self.mail_as_of = round(claimed.as_of, 6)  # as deadlines are, or one could stay just ahead
         self._next_wake.set(claimed.next_wake_at)
         awaiting, self._awaiting_poll = self._awaiting_poll, {}
         new = [self._admit(run) for run in claimed.runs]
@@ -158,6 +165,15 @@ class Worker:
             if run_id in self.drivers:
                 self.drivers[run_id].begin()
 
+    def disturbed_before(self, run_id: str, step_number: int) -> bool:
+        """A closing loop cancels a step's task once. One that cancels itself does so each time."""
+        if (run_id, step_number) in self._disturbed:
+            return True
+        if len(self._disturbed) >= _DISTURBANCES_REMEMBERED:
+            self._disturbed.clear()
+        self._disturbed.add((run_id, step_number))
+        return False
+
     def note_resumed(self, run_id: str) -> None:
         for log in self._resume_logs.values():
             log[run_id] = None
@@ -180,6 +196,8 @@ class Worker:
 
     async def _until(self, condition: Callable[[], object]) -> None:
         """Every change in a worker ends in a batch, so conditions are checked after each."""
+        if self._closed:
+            return
         future: asyncio.Future[None] = self._facilities.loop.create_future()
         self._conditions[future] = condition
         self._facilities.committer.flush_soon()
@@ -223,26 +241,32 @@ class Worker:
     async def drain(self, timeout_s: float | None) -> bool:
         """Whether every step in flight was recorded in time."""
         self.draining = True
-        in_time = await self._stop_runs(Driver.drain, timeout_s)
-        if not in_time:
-            in_time = not any(each.effects.attempts for each in self.drivers.values())
-            in_time &= await self._stop_runs(Driver.cut_off, _LAST_WRITES_S) and not self.drivers
-        if self.membership.stop():
-            # If this fails, the lock or the lease frees the runs.
-            with contextlib.suppress(StoreError, TimeoutError):
-                async with asyncio.timeout(_LAST_WRITES_S):
-                    await self._facilities.committer.write(Leave())
-        return in_time
+        if not await self._stop_runs(Driver.drain, timeout_s):
+            self._steps_cut_off |= any(each.effects.attempts for each in self.drivers.values())
+            await self._stop_runs(Driver.cut_off, _LAST_WRITES_S)
+            self._steps_cut_off |= bool(self.drivers)
+        async with self._farewell:  # so that a second caller does not close the store under it
+            if self.membership.stop():
+                # If this fails, the lock or the lease frees the runs.
+                with contextlib.suppress(StoreError, TimeoutError, EngineClosedError):
+                    async with asyncio.timeout(_LAST_WRITES_S):
+                        await self._facilities.committer.write(Leave())
+        return not self._steps_cut_off
 
     async def _stop_runs(self, stop: Callable[[Driver], None], timeout_s: float | None) -> bool:
+        told = False
+
         def stop_all() -> None:
+            nonlocal told
+            told = True
+            self._facilities.committer.flush_soon()
             for driver in list(self.drivers.values()):
                 stop(driver)
 
         def stopped() -> bool:
             # A run that is cut off gets one try at its last write.
             remaining = stop is Driver.drain and self.drivers
-            return not remaining and self._facilities.committer.idle
+            return told and not remaining and self._facilities.committer.idle
 
         self._facilities.loop.call_soon(stop_all)
         try:
@@ -254,7 +278,8 @@ class Worker:
 
     def close(self) -> None:
         """Drop everything, writing nothing. Call it from a plain callback."""
-        self.draining = True
+        self.draining = self._closed = True
+        self._steps_cut_off |= bool(self.drivers)
         self.membership.stop()
         self._next_wake.set(None)
         for driver in list(self.drivers.values()):

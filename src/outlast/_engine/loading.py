@@ -1,0 +1,47 @@
+"""Brings a claimed run's body to where its journal ends."""
+
+import asyncio
+
+from outlast._engine.facilities import Facilities
+from outlast._engine.pauses import next_pause_s
+from outlast._model.errors import InvalidInputError, SerializationError, StoreUnavailableError
+from outlast._model.journal import from_pages
+from outlast._workflow.body import Body
+from outlast._workflow.definition import Definition
+from outlast._workflow.replay import replay
+from outlast.stores.contract import LoadedRun, StoredRun
+
+
+async def load(
+    facilities: Facilities, run: StoredRun, definition: Definition
+) -> tuple[Body, int] | None:
+    """The body and the number of its journal's pages, or None if the run has changed hands."""
+    pages: list[str] = []
+    if run.has_journal:
+        loaded = await _read(facilities, run.id)
+        if loaded is None or loaded.run.epoch != run.epoch:
+            return None
+        pages = loaded.pages
+    return await replay(run.id, definition, run.input or "", from_pages(pages)), len(pages)
+
+
+async def _read(facilities: Facilities, run_id: str) -> LoadedRun | None:
+    # Giving the run back would only have it claimed again at once.
+    pause_s = 0.0
+    while True:
+        try:
+            return await facilities.ask(lambda: facilities.store.load(facilities.namespace, run_id))
+        except StoreUnavailableError:
+            pause_s = next_pause_s(pause_s)
+        await asyncio.sleep(pause_s)
+
+
+def check_input(run: StoredRun, definition: Definition) -> None:
+    """Whoever started the run by name alone had no annotation to check against."""
+    name, text = definition.name, run.input or ""
+    if definition.input_parameter is None and text != "null":
+        raise InvalidInputError(f'Workflow "{name}" takes no input. Start it without one.')
+    try:
+        definition.decode_input(text)
+    except SerializationError as cause:
+        raise InvalidInputError(f'The input of workflow "{name}" does not fit: {cause}') from None
