@@ -98,6 +98,12 @@ class Advance:
     summary: Summary | None = None
     release: Release | None = None
 
+    @property
+    def only_appends(self) -> bool:
+        return self.page is not None and not (
+            self.mail_consumed or self.letters or self.summary or self.release
+        )
+
 
 @dataclass(slots=True)
 class Join:

@@ -6,7 +6,7 @@ from typing import Any
 
 from outlast._model.errors import StoreError
 from outlast._model.journal import to_json
-from outlast.stores.contract import Advance, Batch, Outcome, Send, Start, Verdict
+from outlast.stores.contract import Advance, Batch, Outcome, Send, Start, Verdict, Write
 from outlast.stores.planning import Head, Plan, letters_in
 from outlast.stores.sqlite.connection import execute_rows
 from outlast.stores.sqlite.reads import RUNS_BY_ID, SLOTS_OF_RUN, get_runs, status_from
@@ -25,6 +25,9 @@ _UPDATE_RUNS = """
         epoch = column6, ready = column7, wake_at = column8, mail_count = column9,
         mail_consumed = column10, detail = column11, result = column12
     FROM ({rows}) WHERE key = column1"""
+_APPEND = f"""
+    INSERT INTO outlast_journal SELECT key << {PAGE_BITS} | ?, ? FROM outlast_runs
+    WHERE namespace = ? AND id = ? AND owner = ? AND epoch = ?"""
 # A consumed letter's id stays for the run's life, so that a copy still counts once.
 _CONSUME_MAIL = """
     UPDATE outlast_mail SET body = NULL WHERE rowid IN (
@@ -34,6 +37,8 @@ _CONSUME_MAIL = """
 
 def apply_writes(db: sqlite3.Connection, batch: Batch, now: float) -> list[Outcome]:
     """The outcome of each write. Those about workers are left to the caller."""
+    if len(batch.writes) == 1 and _appended_alone(db, batch, batch.writes[0]):
+        return [Verdict.APPLIED]
     run_ids = {w.run_id: None for w in batch.writes if isinstance(w, Start | Send | Advance)}
     if not run_ids:
         return [Verdict.APPLIED] * len(batch.writes)
@@ -64,6 +69,14 @@ def apply_writes(db: sqlite3.Connection, batch: Batch, now: float) -> list[Outco
         for index, run_id in taken.items():
             outcomes[index] = existing[run_id]
     return outcomes
+
+
+def _appended_alone(db: sqlite3.Connection, batch: Batch, write: Write) -> bool:
+    """The shortcut for one sequential step, which changes nothing in its run's row."""
+    if not isinstance(write, Advance) or not write.only_appends or write.page_number >> PAGE_BITS:
+        return False
+    fence = (batch.namespace, write.run_id, batch.sender, write.epoch)
+    return db.execute(_APPEND, (write.page_number, write.page, *fence)).rowcount == 1
 
 
 def _known_letters(
