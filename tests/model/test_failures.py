@@ -7,11 +7,13 @@ import sys
 import traceback
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from http import HTTPStatus
 from types import ModuleType
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic_core import PydanticCustomError
 
 from outlast._model.durations import to_seconds
 from outlast._model.errors import SerializationError, StepError
@@ -161,7 +163,7 @@ def own_cause():
         carrying(ValueError("no annotation"), card=Card(last4="4242")),
         carrying(ValueError("too large"), body=b"x" * MAX_PAYLOAD_BYTES),
         ExceptionGroup("g", [local_error()]),
-        caught(Card),
+        caught(Card.model_validate, object()),
     ],
     ids=lambda error: type(error).__name__,
 )
@@ -385,3 +387,64 @@ def test_a_malformed_record_is_refused(record):
     with pytest.raises(SerializationError, match="malformed"):
         revive_failure(record)
     assert type(failure_or_stand_in(record)) is StepError
+
+
+class Payment(BaseModel):
+    cards: list[Card] = []
+    amount: Decimal = Field(Decimal(1), gt=0)
+    due: date | None = None
+    code: str = ""
+
+    @field_validator("code")
+    @classmethod
+    def known_code(cls, code):
+        if code == "custom":
+            raise PydanticCustomError("unknown_code", "{code} is unknown", {"code": code})
+        raise ValueError(f"{code} is unknown")
+
+
+class Login(BaseModel, hide_input_in_errors=True):
+    pin: int
+
+
+@pytest.mark.parametrize(
+    "original",
+    [
+        caught(Card),
+        caught(Payment.model_validate, {"cards": [{"last4": (1,)}], "amount": -1, "due": "x"}),
+        caught(Payment.model_validate, {"code": "custom"}),
+        caught(Payment.model_validate, {"code": "51"}),
+        caught(Payment.model_validate_json, '{"cards": 1}'),
+        caught(Payment.model_validate_json, b"{"),
+    ],
+    ids=["missing", "several", "custom", "validator", "json", "not json"],
+)
+def test_a_validation_error_comes_back_with_all_its_details(original):
+    original.add_note("while paying")
+    copy = revive_failure(stored(revive_failure(stored(original))))
+    assert type(copy) is ValidationError
+    assert (str(copy), copy.title, copy.__notes__) == (
+        str(original),
+        original.title,
+        ["while paying"],
+    )
+    assert repr(copy.errors()) == repr(original.errors())
+
+
+def test_the_input_that_a_validation_error_hides_is_not_stored():
+    record = stored(caught(Login.model_validate, {"pin": "hunter2"}))
+    assert "hunter2" not in json.dumps(record)
+    assert type(revive_failure(record)) is ValidationError
+
+
+@pytest.mark.parametrize("original", [caught(Decimal, "ten"), caught(Decimal(1).__truediv__, 0)])
+def test_an_error_of_decimal_comes_back_as_itself(original):
+    copy = revive_failure(stored(original))
+    assert (type(copy), copy.args) == (type(original), original.args)
+
+
+@pytest.mark.parametrize("name", ["builtins:print", "builtins:SystemExit", "os:error", "nothing"])
+def test_stored_arguments_can_name_only_exception_classes_that_every_process_has(name):
+    text = json.dumps(stored(caught(Decimal, "ten"))).replace("decimal:ConversionSyntax", name)
+    with pytest.raises(SerializationError, match="is no exception class"):
+        revive_failure(json.loads(text))

@@ -33,7 +33,7 @@ def annotation_of(fn: object, name: str, local_names: Mapping[str, Any] | None =
         if name == "return":
             return target
         owner, target = target, _unwrap(inspect.getattr_static(target, "__init__"))[0]
-    written = _written_annotations(target)
+    written = written_annotations(target)
     if name not in written:
         return Any
     names = {**_class_names(owner), **_closure_names(target), **(local_names or {})}
@@ -44,7 +44,7 @@ def annotation_of(fn: object, name: str, local_names: Mapping[str, Any] | None =
 def attribute_annotation(cls: type, name: str) -> Any:
     """The annotation of an attribute: in the class body, or else on a parameter of `__init__`."""
     for base in cls.__mro__:
-        written = _written_annotations(base)
+        written = written_annotations(base)
         if name in written:
             module_names = getattr(sys.modules.get(base.__module__), "__dict__", {})
             return _resolve(written[name], module_names, _class_names(base))
@@ -76,7 +76,8 @@ def _unwrap(fn: Any) -> tuple[Any, type | None]:
     return fn, owner
 
 
-def _written_annotations(target: Any) -> Mapping[str, Any]:
+def written_annotations(target: Any) -> Mapping[str, Any]:
+    """The annotations as they stand, even if some name what is not defined yet."""
     if sys.version_info >= (3, 14):
         import annotationlib
 

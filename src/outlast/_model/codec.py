@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, get_args
 from outlast._model import tagged, validation
 from outlast._model.annotations import Unresolved
 from outlast._model.errors import InvalidInputError, SerializationError
-from outlast._model.lowering import has_serializer, lower
+from outlast._model.lowering import lower
+from outlast._model.masking import has_serializer
 from outlast._model.records import fields_of, is_model
 from outlast._model.refusals import Refusal, TooLarge, one_line
 from outlast._model.sameness import check_same, is_same
@@ -99,6 +100,10 @@ class _TypedCodec(Codec):
             return None
         return adapter
 
+    @functools.cached_property
+    def _has_serializer(self) -> bool:
+        return has_serializer(self._annotation)
+
     @property
     def _name(self) -> str:
         return validation.name_of(self._annotation)
@@ -172,7 +177,7 @@ class _TypedCodec(Codec):
 
     def _as_tagged_fields(self, adapter: "TypeAdapter[Any]", value: object) -> str:
         """For models that read a field under another name than they write it."""
-        if has_serializer(self._annotation):
+        if self._has_serializer:
             raise Refusal("is not given back as it is by the serializer in its annotation")
         return tagged.dumps(tagged.tag(value, lower))
 

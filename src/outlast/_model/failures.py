@@ -8,7 +8,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from outlast._model import tagged
+from outlast._model import tagged, validation_errors
 from outlast._model.annotations import attribute_annotation
 from outlast._model.codec import UNTYPED, codec_for
 from outlast._model.errors import SerializationError, StepError
@@ -34,6 +34,8 @@ from outlast._model.shape import check_shape
 _MAX_DESCRIPTION_BYTES = MAX_PAYLOAD_BYTES // 2
 # Raised into a coroutine, these end it or turn into a RuntimeError.
 _UNRAISABLE = (StopIteration, StopAsyncIteration)
+# decimal's errors hold exception classes. Any process can find those of these modules.
+_ALWAYS_LOADED = ("builtins", "decimal")
 
 
 class RecordedTraceback(Exception):
@@ -119,6 +121,8 @@ class _Recorder:
         return position
 
     def _describe(self, exception: BaseException) -> dict[str, Any]:
+        if validation_errors.is_validation_error(exception):
+            return self._describe_validation_error(exception)
         description = _identity(exception)
         state, arguments = state_of(exception), arguments_of(exception)
         self._least_bytes += check_shape([state, arguments])
@@ -144,6 +148,13 @@ class _Recorder:
             description["args"] = _restore_references(description["args"], origin_of(exception))
         return description
 
+    def _describe_validation_error(self, exception: BaseException) -> dict[str, Any]:
+        parts = [validation_errors.parts_of(exception), state_of(exception)]
+        self._least_bytes += check_shape(parts)
+        if self._least_bytes > _MAX_DESCRIPTION_BYTES:
+            raise TooLarge
+        return validation_errors.IDENTITY | {"validation": tagged.tag(parts, self._refer_to)}
+
     def _describe_state(
         self, exception: BaseException, state: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -161,6 +172,10 @@ class _Recorder:
         return plain, annotated
 
     def _refer_to(self, value: object) -> tagged.Reference:
+        if isinstance(value, type) and value.__module__ in _ALWAYS_LOADED:
+            module, name = value.__module__, value.__qualname__
+            if find_class(module, name) is value:
+                return tagged.Reference(f"{module}:{name}")
         if not isinstance(value, BaseException):
             raise unstorable(value)
         return tagged.Reference(self._position_of(value))
@@ -204,6 +219,11 @@ def _revive_all(descriptions: list[dict[str, Any]], home: str | None) -> list[Ex
 
 
 def _revive(description: dict[str, Any], nested: list[Exception], home: str | None) -> Exception:
+    if "validation" in description:
+        parts, attributes = tagged.untag(description["validation"], lambda to: _follow(to, nested))
+        error = validation_errors.rebuild(parts)
+        set_state(error, attributes)
+        return error
     cls = _class_for(description, home)
     if issubclass(cls, _UNRAISABLE):
         raise ValueError(f"{cls.__name__} cannot be raised into a workflow")
@@ -213,7 +233,9 @@ def _revive(description: dict[str, Any], nested: list[Exception], home: str | No
     }
 
     def follow(target: int | str) -> Any:
-        return state[target] if isinstance(target, str) else nested[target]
+        if isinstance(target, str) and target in state:
+            return state[target]
+        return _follow(target, nested)
 
     for name, data in description.get("attributes", {}).items():
         state[name] = tagged.untag(data, follow)
@@ -224,6 +246,16 @@ def _revive(description: dict[str, Any], nested: list[Exception], home: str | No
         _texts(description, "message")
         set_origin(exception, description)
     return exception
+
+
+def _follow(target: int | str, nested: list[Exception]) -> object:
+    """A nested exception by its position, or an exception class by its name."""
+    if not isinstance(target, str):
+        return nested[target]
+    module, _, name = target.partition(":")
+    if module not in _ALWAYS_LOADED or (cls := find_class(module, name)) is None:
+        raise LookupError(f"{target!r:.80} is no exception class")
+    return cls
 
 
 def _read_annotated(cls: type[Exception], name: str, data: object) -> Any:

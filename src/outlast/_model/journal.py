@@ -55,6 +55,8 @@ class Marker:
 Entry: TypeAlias = Event | Command | Marker
 Issued: TypeAlias = Command | Marker
 
+LATEST_TIME = 253_370_764_800.0  # the year 9999, so that every time is a valid datetime
+
 _CLASSES: dict[str, type[Entry]] = {
     **dict.fromkeys(get_args(EventKind), Event),
     **dict.fromkeys(get_args(CommandKind), Command),
@@ -102,7 +104,9 @@ def entry_from(fields: dict[str, Any]) -> Entry:
     if not isinstance(kind, str) or kind not in _CLASSES:
         raise HistoryError(f"an entry has the unknown kind {kind!r:.60}")
     for name, value in fields.items():
-        if type(value) not in _TYPES.get(name, ()):
+        if type(value) not in _TYPES.get(name, ()) or (
+            name in ("at", "until") and not 0 <= value <= LATEST_TIME
+        ):
             raise HistoryError(f'a "{kind}" entry has an unknown or malformed field {name!r:.60}')
     missing = [name for name in _REQUIRED.get(kind, ()) if name not in fields]
     if not missing and kind in _REQUIRED_DATA:

@@ -1,14 +1,13 @@
 """Turns models, enums, paths and the like into plain data from which pydantic rebuilds them."""
 
-import functools
 from collections import deque
 from collections.abc import Mapping
 from enum import Enum
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
-from typing import Any, get_args
+from typing import Any
 
-from outlast._model.annotations import attribute_annotation
+from outlast._model.masking import serialized_fields
 from outlast._model.records import extras_of, fields_of, is_secret, pydantic_fields
 from outlast._model.refusals import Refusal, unstorable
 
@@ -21,10 +20,10 @@ def lower(value: Any) -> Any:
         return value.value
     if isinstance(value, PurePath | IPv4Address | IPv6Address | IPv4Network | IPv6Network):
         return str(value)
-    if isinstance(value, tuple):
-        return tuple(value)
     if (fields := fields_of(value)) is not None:
         return _lower_record(value, fields)
+    if isinstance(value, tuple):
+        return tuple(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | deque):
@@ -36,23 +35,16 @@ def lower(value: Any) -> Any:
     return _lower_leaf(value)
 
 
-def has_serializer(annotation: Any) -> bool:
-    """Whether an annotation brings its own way of writing a value."""
-    from pydantic import PlainSerializer, WrapSerializer
-
-    return isinstance(annotation, PlainSerializer | WrapSerializer) or any(
-        map(has_serializer, get_args(annotation))
-    )
-
-
 def _lower_record(record: Any, fields: dict[str, Any]) -> Any:
     cls: type = type(record)
     # A serializer may be there to mask a password, so never write around one.
-    if _writes_itself(cls, tuple(fields)):
+    if serialized_fields(cls, tuple(fields)):
         raise Refusal(
             f"is of type {cls.__name__}, whose serializers do not give it back as it is",
             "Make its serializers and validators undo each other, or pass plain data.",
         )
+    if isinstance(record, tuple):
+        return tuple(record)
     if getattr(cls, "__pydantic_root_model__", False):
         return fields["root"]
     infos = pydantic_fields(cls)
@@ -69,14 +61,6 @@ def _lower_record(record: Any, fields: dict[str, Any]) -> Any:
             holder = holder[parent]
         holder[key] = item
     return data
-
-
-@functools.lru_cache(maxsize=1024)
-def _writes_itself(cls: type, names: tuple[str, ...]) -> bool:
-    decorators = getattr(cls, "__pydantic_decorators__", None)
-    if decorators and (decorators.field_serializers or decorators.model_serializers):
-        return True
-    return any(has_serializer(attribute_annotation(cls, name)) for name in names)
 
 
 def _input_path(name: str, info: Any) -> list[str]:

@@ -22,6 +22,7 @@ from typing import Any, cast
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from outlast._model.masking import serialized_fields
 from outlast._model.records import attributes_of, extras_of, fields_of
 from outlast._model.tagged import is_unicode
 
@@ -51,6 +52,10 @@ _SEQUENCES = frozenset({list, tuple, deque})
 _SETS = frozenset({set, frozenset})
 _PATHS = frozenset({PosixPath, WindowsPath, PurePosixPath, PureWindowsPath})
 _NOT_A_LEAF = object()
+
+
+class _Masked:
+    """Stands for a field whose serializer may be there to keep it out of storage."""
 
 
 class Sketcher:
@@ -83,7 +88,7 @@ class Sketcher:
                 holder[key] = self._open(value, depth)
 
     def _open(self, value: Any, depth: int) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         if kind in _SEQUENCES:
             return self._sequence(value, depth)
         if kind in _SETS:
@@ -91,6 +96,8 @@ class Sketcher:
         if kind in _MAPPINGS:
             return self._mapping(value, depth)
         fields, extras = fields_of(value) or {}, extras_of(value)
+        for name in serialized_fields(kind, tuple(fields)):
+            fields[name] = _Masked()
         if len(extras) <= _MAX_DIGESTED_ITEMS:
             fields |= extras
         return self._mapping(fields, depth)
@@ -195,6 +202,8 @@ def _leaf(value: Any, max_digested: int) -> Any:
         return value
     if kind is float:
         return value if math.isfinite(value) else {MARK: repr(value)}
+    if kind is _Masked:
+        return {MARK: LEFT_OUT}
     if kind in _SEQUENCES or kind in _MAPPINGS or kind in _SETS:
         return _NOT_A_LEAF
     if (text := _text_of(value, max_digested)) is not None:

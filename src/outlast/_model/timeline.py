@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 from outlast._model.codec import UNTYPED
 from outlast._model.fingerprint import summarise
 from outlast._model.journal import Command, Entry, Event, Marker
+from outlast._model.limits import printable
 from outlast._model.runs import ErrorInfo, error_info, format_time, to_datetime
 from outlast._model.status import Status
 
@@ -125,7 +126,7 @@ def _until(seconds: float | None) -> str:
 
 
 def _short(text: object) -> str:
-    line = str(text)[: _SHOWN_CHARS + 1].replace("\n", " ")
+    line = printable(str(text)[: _SHOWN_CHARS + 1].replace("\n", " "))
     return line if len(line) <= _SHOWN_CHARS else line[: _SHOWN_CHARS - 3] + "..."
 
 
