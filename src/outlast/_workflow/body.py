@@ -13,18 +13,21 @@ from outlast._model.errors import HistoryError, SerializationError, WorkflowCode
 from outlast._model.failures import record_failure, revive_failure
 from outlast._model.journal import Command, Event, Issued, Marker
 from outlast._model.runs import error_info
-from outlast._workflow import faults, matching
+from outlast._workflow import faults, matching, ordering
 from outlast._workflow.calls import Call, OpenCalls, StepCall, deadline
 from outlast._workflow.context import Context
 from outlast._workflow.definition import Definition
-from outlast._workflow.loop import BodyLoop, Callback, Unloaded
+from outlast._workflow.loop import BodyLoop, Callback
 from outlast._workflow.signals import SignalBuffer
-from outlast._workflow.sites import awaiting_site, calling_site, format_site
+from outlast._workflow.sites import Site, awaiting_site, calling_site, format_site
+from outlast._workflow.steps import CURRENT_STEP
+from outlast._workflow.unwinding import Unloaded, unwind
 
 T = TypeVar("T")
 
 # Raised whenever a change here would make the same code take another course through a journal.
 SEMANTICS = 1
+_MAX_WIND_UP_ROUNDS = 100
 
 logger = logging.getLogger("outlast")
 
@@ -70,6 +73,7 @@ class Body:
         self._last_n = 0
         self._main: asyncio.Task[None] | None = None
         self._outcome: Ending | None = None
+        self._winding_up = False
         self._leftover_tasks: list[asyncio.Task[Any]] = []
         self._unstarted: dict[Call, Any] = {}
         self._steps_code_errors: list[BaseException] = []
@@ -78,11 +82,17 @@ class Body:
         self._recorded: Sequence[Issued] | None = None
         self._issued: dict[Call, None] = {}
         self._markers: list[Marker] = []
+        self._withdrawn: list[StepCall] = []
 
     @property
     def silent(self) -> bool:
         """Whether what the body does now has been done before, or will be done again."""
         return self._recorded is not None or self.loop.unwinding
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the caller is the body's own code."""
+        return asyncio._get_running_loop() is self.loop.aio
 
     def expects(self, event: Event) -> bool:
         """False for a copy of an outcome that the journal has, or one that came too late."""
@@ -99,6 +109,8 @@ class Body:
         A new turn returns what the body issued; a replayed one is checked against `recorded`.
         After a `Fault` the turn does not count, and the body can only be closed.
         """
+        if self.loop.has_ready:
+            raise faults.woken_from_outside(self.run_id, self.definition, self._waiting_site())
         self.turns += 1
         self.loop.now = max(self.loop.now, event.at)
         self._recorded, self._issued, self._markers = recorded, {}, []
@@ -107,9 +119,9 @@ class Body:
             self.loop.run_ready()
             if self._outcome is not None and self.ending is None:
                 self._wind_up(self._outcome)
-        except faults.Fault:
+        except (faults.Fault, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:  # from a bare callback, or sys.exit in a task
+        except BaseException as error:  # from a bare callback, or sys.exit in a task
             raise faults.code_error(self.run_id, self.definition, error) from error
         if self._fault is not None:
             raise self._fault
@@ -124,12 +136,20 @@ class Body:
                 self.calls.add(call)
                 if isinstance(call, StepCall):
                     self.changed_steps[call.n] = call
+        if not self.calls.by_number and self.ending is None:
+            raise faults.stuck(self.run_id, self.definition, self._waiting_site())
+        # Only now that the turn counts: a step in flight must not learn of one that does not.
+        while self._withdrawn:
+            step = self._withdrawn.pop(0)
+            step.withdrawn = True
+            self.calls.set_deadline(step, None)
+            self.changed_steps[step.n] = step
         return [] if recorded is not None else [*self._markers, *(c.command() for c in calls)]
 
     def close(self) -> None:
         if self.loop.unwinding:
             return
-        self.loop.unwind()
+        unwind(self.loop)
         for coroutine in self._unstarted.values():
             coroutine.close()
         self._unstarted.clear()
@@ -165,7 +185,7 @@ class Body:
         except SerializationError as error:
             what = "The input"
             raise faults.undecodable(self.run_id, self.definition, None, what, error) from None
-        self.loop.rank = zlib.crc32(self.origin["seed"].encode()) << 20
+        self.loop.ranks = ordering.ranks_below(zlib.crc32(self.origin["seed"].encode()))
         # An empty context, so that the body sees nothing of whoever happens to be running it.
         self._main = self.loop.create_task(self._run(arguments), context=contextvars.Context())
 
@@ -190,7 +210,7 @@ class Body:
         except SerializationError as cause:
             what = f'The {event.kind} of step {call.n} "{call.name}"'
             raise faults.undecodable(self.run_id, self.definition, call.site, what, cause) from None
-        self._steps_code_errors += _code_errors_in(error)
+        self._steps_code_errors += faults.code_errors_in(error)
         call.future.set_exception(error)
 
     # The end
@@ -201,26 +221,32 @@ class Body:
             if not self.loop.unwinding:
                 what = f'The output of workflow "{self.definition.name}"'
                 self._outcome = Ending(self.definition.output_codec.encode(output, what))
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt:
             raise
         except BaseException as error:
             if self.loop.unwinding:
                 return
             from_steps = set(map(id, self._steps_code_errors))
-            own = [each for each in _code_errors_in(error) if id(each) not in from_steps]
+            own = [each for each in faults.code_errors_in(error) if id(each) not in from_steps]
             if own:
                 self._fault = self._fault or faults.code_error(self.run_id, self.definition, own[0])
             else:
                 self._outcome = Ending(failure=record_failure(error))
 
     def _wind_up(self, outcome: Ending) -> None:
-        """Cancel the tasks that the body left behind, and end once they have cleaned up."""
+        """Cancel the tasks and close the generators that the body left, and end after them."""
         forgotten = [call for call in self._issued if isinstance(call, StepCall)]
-        first_time = not self._leftover_tasks
-        while self.loop.tasks and all(task.done() for task in self._leftover_tasks):
-            self._leftover_tasks = list(self.loop.tasks)
-            for task in self._leftover_tasks:
+        first_time, self._winding_up = not self._winding_up, True
+        rounds = 0
+        while all(task.done() for task in self._leftover_tasks):
+            if (rounds := rounds + 1) > _MAX_WIND_UP_ROUNDS:
+                cause = "It has ended, but starts a new task whenever one is cancelled."
+                raise faults.mistake(self.run_id, self.definition, None, cause)
+            for task in self.loop.tasks:
                 task.cancel()
+            if not self.loop.tasks and not self.loop.close_generators():
+                break
+            self._leftover_tasks = list(self.loop.tasks)
             self.loop.run_ready()
         if first_time and outcome.failure is None:
             # A coroutine that still has its frame was neither awaited nor cancelled.
@@ -249,9 +275,12 @@ class Body:
         self._diverge(mismatch.now, recorded, now)
 
     def _diverge(self, call: Call | None, recorded: str, now: str) -> NoReturn:
-        site = (call and call.site) or awaiting_site(self._main and self._main.get_coro())
+        site = (call and call.site) or self._waiting_site()
         python = self.origin["python"]
         raise faults.divergence(self.run_id, self.definition, site, recorded, now, python)
+
+    def _waiting_site(self) -> Site | None:
+        return awaiting_site(self._main and self._main.get_coro())
 
     def _marked(self, kind: str, name: str, n: int = 0) -> bool:
         return any(
@@ -263,15 +292,19 @@ class Body:
 
     def track(self, call: Call, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Remember a call until it is awaited, so that a forgotten `await` can be named."""
-        if not self.loop.unwinding:
-            if asyncio._get_running_loop() is not self.loop.aio:
-                coroutine.close()
-                raise WorkflowCodeError(
-                    f"{_call_text(call)} was called outside its workflow's body. Only the body "
-                    "may use ctx: do not pass it to a step, a thread or another run."
-                )
+        if self.is_running:
             self._unstarted[call] = coroutine
+        elif not self.loop.unwinding or CURRENT_STEP.get(None) is not None:
+            coroutine.close()
+            self.require_running(_call_text(call))
         return coroutine
+
+    def require_running(self, what: str) -> None:
+        if not self.is_running:
+            raise WorkflowCodeError(
+                f"{what} was used outside its workflow's body. Only the body may use ctx: pass a "
+                "step the values that it needs."
+            )
 
     async def perform(self, call: Call, after_s: float | None = None) -> Any:
         """Issue a step or a timer, and wait for its event."""
@@ -343,15 +376,13 @@ class Body:
         self._issued[call] = None
 
     def _withdraw(self, call: Call) -> None:
-        if call.over:
+        if call.over or self.loop.unwinding:
             return
         if call in self._issued and not call.n:
             del self._issued[call]  # given up within its own turn, so never recorded
             call.over = True
         elif isinstance(call, StepCall):
-            call.withdrawn = True
-            self.calls.set_deadline(call, None)
-            self.changed_steps[call.n] = call
+            self._withdrawn.append(call)
         else:
             self.calls.close(call)
 
@@ -359,12 +390,6 @@ class Body:
         if not self.silent:
             message, error = context["message"], context.get("exception")
             logger.error('In run "%s": %s', self.run_id, message, exc_info=error)
-
-
-def _code_errors_in(error: BaseException) -> list[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        return [found for member in error.exceptions for found in _code_errors_in(member)]
-    return [error] if isinstance(error, faults.CODE_ERRORS) else []
 
 
 def _call_text(call: Call) -> str:

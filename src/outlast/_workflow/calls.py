@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from outlast._model.codec import Codec
-from outlast._model.journal import Command, CommandKind
+from outlast._model.journal import LATEST_TIME, Command, CommandKind
 from outlast._workflow.loop import Callback
 from outlast._workflow.sites import Site
 from outlast._workflow.steps import StepPolicy
 
-_LATEST_TIME = 253_370_764_800.0  # the year 9999, so that every deadline is a valid datetime
-
 
 def deadline(seconds: float) -> float:
     """Rounded to microseconds, so that times that ought to be equal are."""
-    return round(max(0.0, min(seconds, _LATEST_TIME)), 6)
+    return round(max(0.0, min(seconds, LATEST_TIME)), 6)
 
 
 @dataclass(slots=True, eq=False)

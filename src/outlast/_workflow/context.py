@@ -32,10 +32,27 @@ class _ReplaySafeLog(logging.LoggerAdapter[logging.Logger]):
         self._body = body
 
     def isEnabledFor(self, level: int) -> bool:
-        return not self._body.silent and super().isEnabledFor(level)
+        body = self._body
+        return not (body.is_running and body.silent) and super().isEnabledFor(level)
 
     def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
         return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
+
+
+class _BodyRandom(random_module.Random):
+    """Refuses a step, whose draws would not happen again on replay."""
+
+    def __init__(self, body: "Body") -> None:
+        super().__init__(body.origin["seed"])
+        self._body = body
+
+    def random(self) -> float:
+        self._body.require_running("ctx.random")
+        return super().random()
+
+    def getrandbits(self, k: int, /) -> int:
+        self._body.require_running("ctx.random")
+        return super().getrandbits(k)
 
 
 class Context:
@@ -56,10 +73,11 @@ class Context:
     @functools.cached_property
     def random(self) -> random_module.Random:
         """A generator that gives the same numbers on replay. Not for secrets."""
-        return random_module.Random(self._body.origin["seed"])
+        return _BodyRandom(self._body)
 
     def uuid(self) -> UUID:
         """A new UUID, the same on replay."""
+        self._body.require_running("ctx.uuid()")
         self._uuids += 1
         return derived_uuid(f"{self._body.origin['seed']}:uuid:{self._uuids}")
 
@@ -70,6 +88,7 @@ class Context:
 
     def patched(self, id: str) -> bool:
         """False in runs that passed this point under the old code; true in all others."""
+        self._body.require_running("ctx.patched(...)")
         return self._body.patched(check_name(id, "patch id"))
 
     @overload

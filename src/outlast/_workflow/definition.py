@@ -10,7 +10,7 @@ from functools import cached_property, update_wrapper
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, overload
 
-from outlast._model.annotations import Unresolved, annotation_of
+from outlast._model.annotations import Unresolved, annotation_of, written_annotations
 from outlast._model.codec import UNTYPED, Codec, codec_for
 from outlast._model.errors import InvalidInputError, InvalidOptionError, WorkflowCodeError
 from outlast._model.limits import check_name
@@ -143,14 +143,20 @@ class TakesNoInput(Protocol[Out_co]):
     def run(self, ctx: "Context", /) -> Awaitable[Out_co]: ...
 
 
+class _HasDefaultInput(Protocol[In_contra, Out_co]):
+    def __call__(self, ctx: "Context", input: In_contra = ..., /) -> Awaitable[Out_co]: ...
+
+
 Startable: TypeAlias = Workflow[In, Out] | type[TakesInput[In, Out]]
-StartableAlone: TypeAlias = Workflow[Any, Out] | type[TakesNoInput[Out]]
+StartableAlone: TypeAlias = Workflow[None, Out] | type[TakesNoInput[Out]]
 AnyWorkflow: TypeAlias = Workflow[Any, Any] | type | Callable[..., Awaitable[Any]]
 
 
 class _Decorator(Protocol):
     @overload
     def __call__(self, target: Class, /) -> Class: ...
+    @overload
+    def __call__(self, target: _HasDefaultInput[In, Out], /) -> Workflow[In | None, Out]: ...
     @overload
     def __call__(
         self, target: Callable[["Context", In], Awaitable[Out]], /
@@ -161,6 +167,8 @@ class _Decorator(Protocol):
 
 @overload
 def workflow(target: Class, /) -> Class: ...
+@overload
+def workflow(target: _HasDefaultInput[In, Out], /) -> Workflow[In | None, Out]: ...
 @overload
 def workflow(target: Callable[["Context", In], Awaitable[Out]], /) -> Workflow[In, Out]: ...
 @overload
@@ -260,7 +268,7 @@ def _define(
             "ctx and at most one input: put several values in a dataclass or a model."
         )
     # Only what the annotations mention, so that a definition keeps no other locals alive.
-    mentioned = set(re.findall(r"\w+", str(function.__annotations__))) if names else set()
+    mentioned = set(re.findall(r"\w+", str(written_annotations(function)))) if names else set()
     return Definition(
         target=target,
         name=check_name(own_name if name is None else name, "workflow name"),

@@ -2,6 +2,7 @@
 
 import sys
 
+from outlast._model.exception_text import message_of
 from outlast._workflow.definition import Definition
 from outlast._workflow.sites import Site, format_site, raising_site
 
@@ -10,6 +11,7 @@ PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Mistakes in code rather than outcomes of the business: a deploy can mend them.
 CODE_ERRORS = (NameError, AttributeError, TypeError, ImportError)
 
+_DO_NOT_SHARE = "Make locks, events and queues inside the body, and pass none to a step."
 _PAUSED = "The run is paused; nothing is lost."
 
 
@@ -49,15 +51,46 @@ def undecodable(
     )
 
 
-def code_error(run_id: str, definition: Definition, error: BaseException) -> Fault:
-    site = raising_site(error.__traceback__)
-    fault = Fault(
-        f'Run "{run_id}" met a mistake in {_where(definition, site)}.\n'
-        f"  {type(error).__name__}: {str(error)[:2000]}\n"
-        f"Mend the code and restart the worker. {_PAUSED}"
+def code_errors_in(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [found for member in error.exceptions for found in code_errors_in(member)]
+    return [error] if isinstance(error, CODE_ERRORS) or _is_about_sharing(error) else []
+
+
+def _is_about_sharing(error: BaseException) -> bool:
+    """asyncio's complaint at a lock, queue or future that belongs to another run, or to a step."""
+    return type(error) is RuntimeError and message_of(error).endswith(
+        ("is bound to a different event loop", "attached to a different loop")
     )
+
+
+def code_error(run_id: str, definition: Definition, error: BaseException) -> Fault:
+    if _is_about_sharing(error):
+        cause = f"It waits on something that belongs to another event loop. {_DO_NOT_SHARE}"
+    else:
+        cause = f"{type(error).__name__}: {message_of(error)[:2000]}"
+    site = raising_site(error.__traceback__, definition.site[0])
+    fault = mistake(run_id, definition, site, cause)
     fault.__cause__ = error
     return fault
+
+
+def stuck(run_id: str, definition: Definition, site: Site | None) -> Fault:
+    cause = "It waits for ever: no step, timer or signal is awaited that could wake it."
+    return mistake(run_id, definition, site, cause)
+
+
+def woken_from_outside(run_id: str, definition: Definition, site: Site | None) -> Fault:
+    cause = f"Code outside the body woke one of its tasks, which no replay would. {_DO_NOT_SHARE}"
+    return mistake(run_id, definition, site, cause)
+
+
+def mistake(run_id: str, definition: Definition, site: Site | None, cause: str) -> Fault:
+    return Fault(
+        f'Run "{run_id}" met a mistake in {_where(definition, site)}.\n'
+        f"  {cause}\n"
+        f"Mend the code and restart the worker. {_PAUSED}"
+    )
 
 
 def unreadable(run_id: str, cause: Exception) -> Fault:

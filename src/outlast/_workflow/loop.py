@@ -1,10 +1,9 @@
 """The private event loop on which a body runs: no I/O, no threads, and the journal's clock."""
 
 import asyncio
-import contextlib
 import sys
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -12,16 +11,11 @@ from outlast._model.errors import WorkflowCodeError
 from outlast._workflow import ordering
 
 MAX_CALLBACKS_PER_TURN = 5_000_000
-_UNWINDING_ROUNDS = 50
 
 if TYPE_CHECKING:
     _LoopBase = object  # the type stubs would demand every I/O method
 else:
     _LoopBase = asyncio.AbstractEventLoop
-
-
-class Unloaded(BaseException):
-    """Unwinds a body that leaves memory. `except Exception` does not see it."""
 
 
 class Callback:
@@ -60,9 +54,7 @@ class BodyLoop(_LoopBase):
         report: Callable[[dict[str, Any]], None],
     ) -> None:
         self.now = 0.0
-        # Counts up from a number of the run's own: asyncio also keeps all tasks of the process in
-        # one set, where equal hashes from thousands of runs would collide.
-        self.rank = 0
+        self.ranks = ordering.ranks_below(0)  # for what is made outside any task
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self.unwinding = False
         self.aio = cast(asyncio.AbstractEventLoop, self)
@@ -99,43 +91,20 @@ class BodyLoop(_LoopBase):
     def make_ready(self, callback: Callback) -> None:
         self._ready.append(callback)
 
-    def unwind(self) -> None:
-        """Tear down every task here and now.
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._ready)
 
-        Left to the garbage collector, their `finally` blocks would run inside another run's turn.
-        """
-        self.unwinding = True
-        for _ in range(_UNWINDING_ROUNDS):
-            if self.tasks:
-                self._interrupt_tasks()
-            elif self._generators:
-                while self._generators:
-                    self.create_task(_close_generator(self._generators.pop()))
-            else:
-                break
-            try:
-                self.run_ready()
-            except WorkflowCodeError:
-                break
-            except (Exception, SystemExit, Unloaded):
-                continue
-        # These swallowed every interruption.
-        for task in self.tasks:
-            self.call_soon(_close_coroutine, task.get_coro())
-        if self.tasks:
-            self._ready = deque(c for c in self._ready if c.function is _close_coroutine)
-            with contextlib.suppress(Exception, SystemExit, Unloaded):
-                self.run_ready()
-        self.tasks.clear()
+    def forget_ready(self) -> None:
         self._ready.clear()
 
-    def _interrupt_tasks(self) -> None:
-        for task in list(self.tasks):
-            awaited = getattr(task, "_fut_waiter", None)
-            if awaited is None or awaited.get_loop() is not self:
-                task.cancel()
-            elif not awaited.done() and not isinstance(awaited, asyncio.Task):
-                awaited.set_exception(Unloaded())
+    def close_generators(self) -> bool:
+        """Start a task to close each async generator that was left open. False if none was."""
+        left_open = [each for each in self._generators if getattr(each, "ag_frame", None)]
+        self._generators = []
+        for generator in reversed(left_open):
+            self.create_task(_close_generator(generator), context=Context())
+        return bool(left_open)
 
     def _hold_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         # Held, so that the garbage collector never decides when a generator's `finally` runs.
@@ -152,11 +121,22 @@ class BodyLoop(_LoopBase):
     def call_soon(
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> Callback:
-        if args and sys._getframe(1).f_code is ordering.AS_COMPLETED:
-            ordering.require_ranked(args, "as_completed")  # a future that had finished already
         handle = Callback(callback, args, context)
-        self._ready.append(handle)
+        if args and sys._getframe(1).f_code is ordering.AS_COMPLETED:
+            self._insert_by_rank(handle)
+        else:
+            self._ready.append(handle)
         return handle
+
+    def _insert_by_rank(self, handle: Callback) -> None:
+        """`as_completed` finds finished futures in an order that its other arguments disturb."""
+        ordering.require_ranked(handle.args, "as_completed")
+        ready, later = self._ready, []
+        while ready and ready[-1].function == handle.function:
+            if hash(ready[-1].args[0]) < hash(handle.args[0]):
+                break
+            later.append(ready.pop())
+        ready.extend((handle, *reversed(later)))
 
     def call_later(
         self,
@@ -182,29 +162,52 @@ class BodyLoop(_LoopBase):
 
     def create_future(self) -> asyncio.Future[Any]:
         caller = sys._getframe(1)
-        if caller.f_code is ordering.WAIT and len(futures := caller.f_locals["fs"]) > 1:
+        code = caller.f_code
+        if code is ordering.WAIT and len(futures := caller.f_locals["fs"]) > 1:
             ordering.require_ranked(futures, "wait")
-        self.rank += 1
-        return ordering.RankedFuture(self.rank, self.aio)
+        elif code is ordering.WRAP_FUTURE:
+            _refuse("threads", "asyncio.wrap_future")
+        if caller.f_globals.get("__package__") == "asyncio" and code is not ordering.SHIELD:
+            return asyncio.Future(loop=self.aio)  # asyncio's own, which never gets into a set
+        return ordering.RankedFuture(next(self._current_ranks()), self.aio)
 
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:
         if coro not in self._made_in_order:
-            siblings = ordering.as_completed_coroutines(sys._getframe(1), coro)
-            if siblings is None:
+            maker = ordering.task_maker(sys._getframe(1))
+            if maker is None:
                 return self._new_task(coro, options.get("name"), options.get("context"))
+            if maker.f_code is not ordering.AS_COMPLETED:
+                # Only on Python 3.11 does `wait_for` make a task, so it must not take a rank.
+                ranks = self._current_ranks()
+                return self._hold(ordering.RankedTask(id(coro) >> 4, ranks, coro, loop=self))
+            siblings = ordering.as_completed_coroutines(maker, coro)
             self._made_in_order = {each: self._new_task(each, None, None) for each in siblings}
         return self._made_in_order.pop(coro)
 
     def _new_task(
         self, coroutine: Coroutine[Any, Any, Any], name: str | None, context: Context | None
     ) -> asyncio.Task[Any]:
-        self.rank += 1
+        rank = next(self._current_ranks())
         self._task_count += 1
         name = name or f"Task-{self._task_count}"  # asyncio's own counter is the process's
-        task = ordering.RankedTask(self.rank, coroutine, loop=self, name=name, context=context)
+        return self._hold(
+            ordering.RankedTask(
+                rank, ordering.ranks_below(rank), coroutine, loop=self, name=name, context=context
+            )
+        )
+
+    def _hold(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
         return task
+
+    def _current_ranks(self) -> Iterator[int]:
+        task = asyncio.current_task(self.aio)
+        return (
+            task.child_ranks
+            if isinstance(task, ordering.RankedTask) and task.get_loop() is self.aio
+            else self.ranks
+        )
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         self._report(context)
@@ -230,17 +233,16 @@ async def _close_generator(generator: AsyncGenerator[Any, Any]) -> None:
     await generator.aclose()
 
 
-def _close_coroutine(coroutine: Coroutine[Any, Any, Any]) -> None:
-    with contextlib.suppress(Exception, Unloaded):
-        coroutine.close()
+def _refuse(what: str, function: str) -> NoReturn:
+    raise WorkflowCodeError(
+        f"A workflow's body cannot use {what} ({function}), because it is run again on replay. "
+        "Move the call into a step: await ctx.step(fn)."
+    )
 
 
 def _refusal(method: str, what: str) -> Callable[..., NoReturn]:
     def refuse(*_args: object, **_options: object) -> NoReturn:
-        raise WorkflowCodeError(
-            f"A workflow's body cannot use {what} (loop.{method}), because it is run again on "
-            "replay. Move the call into a step: await ctx.step(fn)."
-        )
+        _refuse(what, f"loop.{method}")
 
     return refuse
 
@@ -251,6 +253,8 @@ for _method in vars(asyncio.AbstractEventLoop):
             _what = "threads"
         elif _method.startswith("subprocess"):
             _what = "subprocesses"
+        elif _method.startswith(("run_", "set_", "get_", "shutdown_", "stop", "close", "default_")):
+            _what = "the controls of its event loop"
         else:
             _what = "sockets or other I/O"
         setattr(BodyLoop, _method, _refusal(_method, _what))

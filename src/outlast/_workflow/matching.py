@@ -28,12 +28,20 @@ def match(calls: Sequence[Call], commands: Sequence[Command]) -> Mismatch | None
     identical: defaultdict[object, deque[Command]] = defaultdict(deque)
     for command in commands:
         identical[command.kind, command.name, to_json(command.args)].append(command)
-    left_over = []
+    equal_calls: defaultdict[object, list[Call]] = defaultdict(list)
     for call in calls:
-        if twins := identical.get((call.kind, call.name, to_json(call.args))):
+        equal_calls[call.kind, call.name, to_json(call.args)].append(call)
+    unmatched: set[Call] = set()
+    for key, equals in equal_calls.items():
+        twins = identical[key]
+        # Timers differ only in their deadlines, and Pythons differ in which branch goes first.
+        if len(equals) > 1 and sorted(map(_until, equals)) == sorted(map(_until, twins)):
+            equals.sort(key=_until)
+            twins = identical[key] = deque(sorted(twins, key=_until))
+        unmatched.update(equals[len(twins) :])
+        for call in equals[: len(twins)]:
             _adopt(call, twins.popleft())
-        else:
-            left_over.append(call)
+    left_over = [call for call in calls if call in unmatched]
 
     # What remains can still fit, as when an argument has gained a field.
     namesakes: defaultdict[object, deque[Command]] = defaultdict(deque)
@@ -56,6 +64,10 @@ def match(calls: Sequence[Call], commands: Sequence[Command]) -> Mismatch | None
 
 def _number(command: Command) -> int:
     return command.n
+
+
+def _until(side: Call | Command) -> float:
+    return side.until or 0.0
 
 
 def _fits(call: Call, command: Command) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import sysconfig
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 from typing import Any, TypeAlias
@@ -10,6 +11,11 @@ from typing import Any, TypeAlias
 Site: TypeAlias = tuple[str, int]
 
 _LIBRARIES = (str(Path(asyncio.__file__).parent) + os.sep, str(Path(__file__).parents[1]) + os.sep)
+# With frozen and generated code, whose file names are in angle brackets.
+_INSTALLED = (
+    "<",
+    *(sysconfig.get_path(each) + os.sep for each in ("stdlib", "purelib", "platlib")),
+)
 
 
 def _is_users(code: CodeType) -> bool:
@@ -26,12 +32,14 @@ def calling_site() -> Site | None:
     return None
 
 
-def raising_site(traceback: TracebackType | None) -> Site | None:
-    """The innermost line of user code in a traceback."""
+def raising_site(traceback: TracebackType | None, workflow_file: str) -> Site | None:
+    """The innermost line of user code in a traceback, outside the libraries that it called."""
     site = None
     while traceback is not None:
-        if _is_users(traceback.tb_frame.f_code):
-            site = traceback.tb_frame.f_code.co_filename, traceback.tb_lineno
+        code = traceback.tb_frame.f_code
+        file = code.co_filename
+        if file == workflow_file or (_is_users(code) and not file.startswith(_INSTALLED)):
+            site = file, traceback.tb_lineno
         traceback = traceback.tb_next
     return site
 
