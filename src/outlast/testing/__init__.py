@@ -1,6 +1,61 @@
-"""Test workflows on the production engine, under virtual time."""
+"""Test workflows on the production engine, under virtual time. It needs no test runner."""
 
-from outlast._model.history import parse_run_history
-from outlast.testing._histories import assert_replayable, capture_history
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["assert_replayable", "capture_history", "parse_run_history"]
+if TYPE_CHECKING:
+    from outlast._model.history import parse_run_history
+    from outlast.testing._assertions import (
+        assert_output,
+        assert_run_status,
+        assert_step_attempts,
+        assert_steps_ran,
+        recorded_steps,
+    )
+    from outlast.testing._clock import MutableClock
+    from outlast.testing._histories import assert_replayable, capture_history
+    from outlast.testing._stubs import fail_once, fail_times
+    from outlast.testing._test_engine import TestEngine, create_test_engine
+
+__all__ = [
+    "MutableClock",
+    "TestEngine",
+    "assert_output",
+    "assert_replayable",
+    "assert_run_status",
+    "assert_step_attempts",
+    "assert_steps_ran",
+    "capture_history",
+    "create_test_engine",
+    "fail_once",
+    "fail_times",
+    "parse_run_history",
+    "recorded_steps",
+]
+
+# Imported on first use, because pytest loads this package for its plugins in every project.
+_HOMES = {
+    "MutableClock": "._clock",
+    "TestEngine": "._test_engine",
+    "assert_output": "._assertions",
+    "assert_replayable": "._histories",
+    "assert_run_status": "._assertions",
+    "assert_step_attempts": "._assertions",
+    "assert_steps_ran": "._assertions",
+    "capture_history": "._histories",
+    "create_test_engine": "._test_engine",
+    "fail_once": "._stubs",
+    "fail_times": "._stubs",
+    "parse_run_history": ".._model.history",
+    "recorded_steps": "._assertions",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

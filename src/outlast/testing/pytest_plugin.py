@@ -1,1 +1,58 @@
-"""The `outlast_engine` fixture."""
+"""The `outlast_engine` fixture. Every pytest run loads this, so it imports the kit only on use."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from outlast.testing import TestEngine
+
+__tracebackhide__ = True
+
+
+@pytest.fixture
+def outlast_engine(request: pytest.FixtureRequest) -> "Iterator[TestEngine]":
+    """A test engine on a virtual clock: `await outlast_engine.run(workflow, input)`."""
+    from outlast.testing import create_test_engine
+
+    t = create_test_engine()
+    item, test = request.node, getattr(request.node, "obj", None)
+    if "anyio_backend" in request.fixturenames:
+        backend = request.getfixturevalue("anyio_backend")
+        if (backend if isinstance(backend, str) else backend[0]) != "asyncio":
+            pytest.skip("Outlast runs on asyncio")
+    # The engine opens and closes within the test itself: on whichever loop a plugin gives it, and
+    # so that its last checks fail the test and not its teardown.
+    if is_async := inspect.iscoroutinefunction(test):
+        item.obj = _within(t, item.obj)
+    try:
+        yield t
+    finally:
+        if is_async:
+            item.obj = test
+        t._release()
+
+
+def _within(t: "TestEngine", test: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(test)
+    async def test_within_engine(*args: Any, **fixtures: Any) -> Any:
+        async with t:
+            return await test(*args, **fixtures)
+
+    return test_within_engine
+
+
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    """Run an async test that uses the fixture, if no plugin has taken it."""
+    test = pyfuncitem.obj
+    if "outlast_engine" not in pyfuncitem.fixturenames or not inspect.iscoroutinefunction(test):
+        return None
+    wanted = pyfuncitem._fixtureinfo.argnames
+    # With a factory, the runner leaves the thread's current event loop as it was.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(test(**{name: pyfuncitem.funcargs[name] for name in wanted}))
+    return True

@@ -1,0 +1,44 @@
+"""Reads stacks, to tell where the user's code stands."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from outlast._workflow.sites import format_site
+
+_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, "<frozen ")  # noqa: PTH120
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_users(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    installed = "site-packages" in path or "dist-packages" in path
+    return not (installed or path.startswith(_LIBRARIES) or package_of(frame) == "outlast")
+
+
+def callers(frame: FrameType | None) -> Iterator[FrameType]:
+    """A thread's frames, innermost first."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def awaiters(task: asyncio.Task[Any]) -> list[FrameType]:
+    """A suspended task's frames, innermost first."""
+    frames = []
+    coroutine: Any = task.get_coro()
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        frames.append(frame)
+        coroutine = coroutine.cr_await
+    return frames[::-1]
+
+
+def at_site(frames: Iterable[FrameType]) -> str:
+    """` at shop.py:14` for the innermost line of the user's, or nothing."""
+    frame = next(filter(is_users, frames), None)
+    return "" if frame is None else f" at {format_site((frame.f_code.co_filename, frame.f_lineno))}"

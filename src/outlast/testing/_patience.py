@@ -1,0 +1,163 @@
+"""Bounds a wait in real time, even when the user's code has stopped the event loop."""
+
+import asyncio
+import contextlib
+import ctypes
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from types import FrameType
+
+from outlast._engine.attempt import Attempt
+from outlast._model.durations import format_seconds
+from outlast._model.errors import WorkflowCodeError
+from outlast._model.limits import printable
+from outlast._workflow.body import Body
+from outlast.testing._frames import at_site, callers, package_of
+from outlast.transports.handling import answer
+
+__tracebackhide__ = True
+
+_LOOK_EVERY_S = 0.1
+_LOOP_GRACE_S = 1.0  # a loop that is merely slow gets this long to notice that time is up
+_GENTLE_INTERRUPTIONS = 5
+_DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle")
+_WAKE_SIGNAL: int | None = getattr(signal, "SIGURG", None)  # by default it is ignored
+
+
+class Interrupted(WorkflowCodeError):
+    def __str__(self) -> str:
+        return "It kept the event loop for longer than the test's patience."
+
+
+class _InterruptedFirmly(BaseException):
+    """For code that catches every `Exception`."""
+
+
+@dataclass(eq=False)
+class Watch:
+    timeout: asyncio.Timeout
+    waited_s: float = 0.0
+    expired: bool = False
+    interruptions: int = 0
+    culprit: str | None = None  # that had stopped the loop
+
+
+class Patience:
+    """Counts its own looks and not the clock, so a starved or debugged process gets longer."""
+
+    def __init__(self, limit_s: float) -> None:
+        self.limit_s = limit_s
+        self.ran_out = False
+        self._watches: list[Watch] = []
+        self._stopped = threading.Event()
+        self._has_signal = False
+
+    def start(self) -> None:
+        self._loop, self._host = asyncio.get_running_loop(), threading.current_thread()
+        on_main = self._host is threading.main_thread()
+        if on_main and _WAKE_SIGNAL and signal.getsignal(_WAKE_SIGNAL) == signal.SIG_DFL:
+            signal.signal(_WAKE_SIGNAL, _wake)
+            self._has_signal = True
+        threading.Thread(target=self._keep_watch, name="outlast-patience", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._has_signal and _WAKE_SIGNAL and signal.getsignal(_WAKE_SIGNAL) is _wake:
+            signal.signal(_WAKE_SIGNAL, signal.SIG_DFL)
+        self._has_signal = False
+
+    @contextlib.asynccontextmanager
+    async def watch(self, explain: Callable[[], Awaitable[str]]) -> AsyncIterator[Watch]:
+        """When time is up, fail the test with what `explain` says."""
+        watch = Watch(asyncio.timeout(None))
+        try:
+            async with watch.timeout:
+                self._watches.append(watch)
+                try:
+                    yield watch
+                finally:
+                    self._watches.remove(watch)
+        except Exception:
+            if not (watch.timeout.expired() or watch.culprit):
+                raise
+        if watch.timeout.expired() or watch.culprit:
+            self.ran_out = True
+            message = (
+                f"{watch.culprit or await explain()}\nThe test gave up after "
+                f"{format_seconds(self.limit_s)} of real time. If the work is only slow, pass "
+                "create_test_engine a longer patience=."
+            )
+            raise AssertionError(printable(message)) from None
+
+    def _expire(self, watch: Watch) -> None:
+        if watch in self._watches:
+            watch.timeout.reschedule(0)
+
+    # On the watching thread
+
+    def _keep_watch(self) -> None:
+        interval_s = min(_LOOK_EVERY_S, self.limit_s / 4)
+        while not self._stopped.wait(interval_s):
+            if self._watches and not _is_being_debugged():
+                for watch in list(self._watches):
+                    watch.waited_s += interval_s
+                    self._look_at(watch)
+
+    def _look_at(self, watch: Watch) -> None:
+        if watch.waited_s >= self.limit_s and not watch.expired:
+            watch.expired = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._expire, watch)
+        elif watch.waited_s >= self.limit_s + _LOOP_GRACE_S:
+            self._interrupt(watch)
+
+    def _interrupt(self, watch: Watch) -> None:
+        host = self._host.ident or 0
+        if (culprit := _culprit(sys._current_frames().get(host))) is None:
+            return
+        watch.culprit = watch.culprit or culprit
+        watch.interruptions += 1
+        error = Interrupted if watch.interruptions <= _GENTLE_INTERRUPTIONS else _InterruptedFirmly
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(host), ctypes.py_object(error))
+        if _WAKE_SIGNAL and signal.getsignal(_WAKE_SIGNAL) is _wake:
+            signal.pthread_kill(host, _WAKE_SIGNAL)
+
+
+def _wake(_number: int, _frame: FrameType | None) -> None:
+    """Brings a blocking call back into Python, where the interruption is raised."""
+
+
+def _is_being_debugged() -> bool:
+    """Whether a debugger has stopped a thread in the middle of Outlast's work."""
+    for innermost in sys._current_frames().values():
+        packages = map(package_of, callers(innermost))
+        # One iterator, so that Outlast is looked for only among the debugger's callers.
+        if any(each in _DEBUGGERS for each in packages) and "outlast" in packages:
+            return True
+    return False
+
+
+def _culprit(innermost: FrameType | None) -> str | None:
+    """The user's code that holds the loop's thread, if any does."""
+    frames = list(callers(innermost))
+    for depth, frame in enumerate(frames):
+        if frame.f_code is Body.turn.__code__:
+            run_id = frame.f_locals["self"].run_id
+            return (
+                f'The body of run "{run_id}" loops or blocks{at_site(frames[:depth])} without '
+                "waiting for a step, a timer or a signal. ctx.now() moves only when it does."
+            )
+        if frame.f_code is Attempt._call_on_loop.__code__:
+            who = f'Step "{frame.f_locals["self"].call.name}"'
+        elif frame.f_code is answer.__code__:
+            who = f'The handler of remote step "{frame.f_locals["task"].name}"'
+        else:
+            continue
+        return (
+            f"{who} is stuck{at_site(frames[:depth])}, and blocks the event loop. "
+            "An async function must await; blocking code belongs in a plain def."
+        )
+    return None

@@ -1,0 +1,270 @@
+"""`TestEngine`: what a test holds, to run workflows and to move their time."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, Self, TypeAlias, TypeVar, Unpack, overload
+
+from outlast._engine import views
+from outlast._engine.engine import Engine, StartOptions
+from outlast._engine.settings import check_count
+from outlast._model.durations import Duration, format_seconds, to_seconds
+from outlast._model.errors import InvalidOptionError, OutlastError
+from outlast._model.limits import check_name, printable
+from outlast._model.runs import RawJson, RunResult, Signal
+from outlast._model.status import Status
+from outlast._workflow.definition import AnyWorkflow, Startable, StartableAlone
+from outlast.stores.contract import StateStore, StoredRun
+from outlast.testing._clock import MutableClock
+from outlast.testing._patience import Patience, Watch
+from outlast.testing._replay_check import ReplayCheck
+from outlast.testing._reports import standing_of, timeline_of
+from outlast.testing._runtime import VirtualRuntime
+from outlast.testing._settling import Settler
+from outlast.testing._tested_engine import EngineUnderTest
+from outlast.transports.memory import MemoryTransport
+
+__tracebackhide__ = True
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+StoreOption: TypeAlias = (
+    str | os.PathLike[str] | StateStore | Callable[[Callable[[], float]], StateStore]
+)
+
+_TIMELINES_SHOWN = 5
+
+
+def create_test_engine(
+    *workflows: AnyWorkflow,
+    clock: MutableClock | None = None,
+    skip_backoff: bool = True,
+    store: StoreOption = "memory://",
+    namespace: str = "default",
+    patience: Duration = 30,
+    check_replay: bool = True,
+) -> "TestEngine":
+    """The production engine on a virtual clock. Use it as `async with create_test_engine() as t`.
+
+    `store` is a URL or a path; or a function that builds a store on the `now` function that it is
+    given; or a store that already runs on `clock`. `patience` is how long, in real time, one call
+    may take before it fails the test.
+    """
+    if not isinstance(clock, MutableClock | None):
+        raise InvalidOptionError(f"clock is {clock!r:.60}. Give a MutableClock(start).")
+    if (patience_s := to_seconds(patience, "patience")) < 0.01:
+        raise InvalidOptionError("patience is too short to be kept. Give 10ms or more.")
+    clock = clock or MutableClock()
+    built = store(clock.now) if callable(store) else store
+    if not isinstance(built, str | os.PathLike | StateStore):
+        raise InvalidOptionError(
+            f"store gives a {type(built).__name__}. Give a URL, or a function that builds a store."
+        )
+    if isinstance(built, StateStore) and built.now() != clock.now():
+        raise InvalidOptionError(
+            "The store does not follow the test's clock, so no tick would reach it. Give its URL, "
+            "or store=lambda now: SqliteStore(path, clock=now)."
+        )
+    runtime = VirtualRuntime(clock, skip_backoff=skip_backoff)
+    engine = EngineUnderTest(built, runtime, Patience(patience_s), namespace)
+    for each in workflows:
+        engine.register(each)
+    return TestEngine(engine, clock, check_replay=check_replay, owns_store=callable(store))
+
+
+class TestEngine:
+    """Made by `create_test_engine`. Each call returns once nothing more can happen at this time."""
+
+    __test__ = False  # its name would have pytest collect it
+
+    def __init__(
+        self, engine: EngineUnderTest, clock: MutableClock, *, check_replay: bool, owns_store: bool
+    ) -> None:
+        self.engine: Engine = engine
+        self.store: StateStore = engine.store
+        self.transport: MemoryTransport = engine.handlers
+        self.clock = clock
+        self._engine = engine
+        self._settler = Settler(engine, clock)
+        self._replay_check = ReplayCheck(engine) if check_replay else None
+        self._owns_store = owns_store
+
+    def stub(self, step: str | Callable[..., Any], function: Callable[..., Any]) -> None:
+        """Run a sync or async `function` in place of a step's own, given by name or as itself.
+
+        The step keeps its options, and its result must fit the real function's annotation.
+        """
+        self._engine.runtime.stubs.add(step, function)
+
+    @overload
+    async def run(
+        self, workflow: Startable[In, Out], input: In | RawJson, **options: Unpack[StartOptions]
+    ) -> RunResult[Out]: ...
+    @overload
+    async def run(
+        self, workflow: StartableAlone[Out], input: None = None, **options: Unpack[StartOptions]
+    ) -> RunResult[Out]: ...
+    @overload
+    async def run(
+        self, workflow: str, input: object = None, **options: Unpack[StartOptions]
+    ) -> RunResult[Any]: ...
+    async def run(
+        self, workflow: Any, input: object = None, **options: Unpack[StartOptions]
+    ) -> RunResult[Any]:
+        """Start a run, and let it go on until it ends, is blocked or waits.
+
+        A workflow that is not registered yet is registered. The same `id` gives the same run.
+        """
+        async with self._call() as watch:
+            run = await self._engine.start(workflow, input, **options)
+            await self._settler.settle(watch)
+        return self._result_of(await self._engine.row(run.id))
+
+    @overload
+    async def signal(
+        self, run_id: str, name: Signal[In], payload: In | RawJson, *, id: str | None = None
+    ) -> RunResult[Any]: ...
+    @overload
+    async def signal(
+        self, run_id: str, name: str, payload: object = None, *, id: str | None = None
+    ) -> RunResult[Any]: ...
+    async def signal(
+        self, run_id: str, name: Any, payload: object = None, *, id: str | None = None
+    ) -> RunResult[Any]:
+        """Send a signal, and let the run go on until it ends, is blocked or waits."""
+        async with self._call() as watch:
+            await self._engine.signal(run_id, name, payload, id=id)
+            await self._settler.settle(watch)
+        return self._result_of(await self._engine.row(run_id))
+
+    async def settle(self) -> None:
+        """Let all happen that can without moving the clock."""
+        async with self._call() as watch:
+            await self._settler.settle(watch)
+
+    async def tick(self, duration: Duration, *, stepwise: bool = False) -> list[RunResult[Any]]:
+        """Advance the clock, and give the results of the runs whose timers that fired.
+
+        The clock makes one jump, as when workers were down. With `stepwise` it stops at each
+        timer on the way, so that a loop of daily sleeps goes round seven times in a week.
+        """
+        seconds, settler = to_seconds(duration, "duration of tick"), self._settler
+        async with self._call() as watch:
+            was_moved_by_hand = settler.settled_at != self.clock.now()
+            # First what belongs to the present, so that time never outruns the test.
+            overdue = await settler.settle(watch)
+            resumed = overdue if was_moved_by_hand else []
+            until = round(self.clock.now() + seconds, 6)
+            if stepwise:
+                async for run_ids in settler.jumps(watch, until):
+                    resumed += run_ids
+            self.clock.set(until)
+            resumed += await settler.settle(watch)
+        return list(map(self._result_of, await self._engine.rows(list(dict.fromkeys(resumed)))))
+
+    async def finish(self, id: str, *, max_timers: int = 10_000) -> RunResult[Any]:
+        """Jump from timer to timer until the run ends or is blocked.
+
+        Fails the test if the run waits for what no timer brings, or goes on past `max_timers`.
+        """
+        check_count(max_timers, "max_timers")
+        run_id, engine = check_name(id, "run id"), self._engine
+        async with self._call(run_id) as watch:
+            await self._settler.settle(watch)
+            run, began_at, timers = await engine.row(run_id), self.clock.now(), 0
+            async with contextlib.aclosing(self._settler.jumps(watch)) as jumps:
+                while not _has_stopped(run) and timers < max_timers:
+                    if await anext(jumps, None) is None:
+                        break
+                    run, timers = await engine.row(run_id), timers + 1
+        if _has_stopped(run):
+            return self._result_of(run)
+        if timers < max_timers:
+            lines = [f'Run "{run_id}" cannot finish: it is {standing_of(run)}.']
+            lines += engine.remedies(run)
+        else:
+            lines = [
+                f'Run "{run_id}" has not ended after {timers:,} timers and '
+                f"{format_seconds(self.clock.now() - began_at)}: it is {standing_of(run)}.",
+                "If a run loops for ever, test it with t.tick. Otherwise raise max_timers=.",
+            ]
+        raise AssertionError(printable("\n".join(lines)))
+
+    @contextlib.asynccontextmanager
+    async def _call(self, run_id: str | None = None) -> AsyncIterator[Watch]:
+        await self._engine.ensure_open()
+        async with self._engine.patience.watch(self._engine.explainer(run_id)) as watch:
+            yield watch
+        if self._replay_check is not None:
+            await self._replay_check.check()
+
+    def _result_of(self, run: StoredRun) -> RunResult[Any]:
+        return views.result_of(run, self._engine.definition_for(run))
+
+    # Opening and closing
+
+    async def __aenter__(self) -> Self:
+        await self._engine.ensure_open()
+        return self
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
+        """Make the last checks, or add the runs' timelines to the error that ends the test."""
+        try:
+            if not self._engine.is_open:
+                return
+            if error is not None:
+                await self._annotate(error)
+                return
+            try:
+                await self._check_last()
+            except AssertionError as failure:
+                await self._annotate(failure)
+                raise
+        finally:
+            await self._close()
+
+    async def _check_last(self) -> None:
+        engine = self._engine
+        if self._replay_check is not None and not engine.patience.ran_out:
+            await self._replay_check.check(final=True)
+        mistake = engine.runtime.stubs.mistake(engine.definitions(), engine.handlers.dispatched)
+        if mistake is not None:
+            raise AssertionError(mistake)
+
+    async def _annotate(self, error: BaseException) -> None:
+        engine = self._engine
+        with contextlib.suppress(OutlastError):  # the test's own error matters more
+            runs = await engine.rows(engine.runtime.moved_since(0))
+            for run in _most_telling(runs, str(error)):
+                if (loaded := await engine.load(run.id)) is not None:
+                    error.add_note(timeline_of(loaded))
+            if len(runs) > _TIMELINES_SHOWN:
+                error.add_note(f"Runs not shown: {len(runs) - _TIMELINES_SHOWN:,}")
+        if unused := engine.runtime.stubs.unused():
+            error.add_note(f"Stubs that no step used: {', '.join(unused)}")
+
+    async def _close(self) -> None:
+        try:
+            await self._engine.close()
+            await self.transport.aclose()
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        """What must be let go even if the event loop has gone."""
+        engine = self._engine
+        engine.is_over = True
+        engine.patience.stop()
+        if self._owns_store or engine._owns_store:
+            self.store.close()
+
+
+def _has_stopped(run: StoredRun) -> bool:
+    return run.status.terminal or run.status is Status.BLOCKED
+
+
+def _most_telling(runs: Iterable[StoredRun], message: str) -> list[StoredRun]:
+    """Those that the error names, then those that did not complete, then the latest."""
+    ranked = sorted(runs, key=lambda r: (f'"{r.id}"' in message, r.status is not Status.COMPLETED))
+    return ranked[-_TIMELINES_SHOWN:]
