@@ -94,7 +94,7 @@ class Attempt:
             if self._task is not None and self._task.cancelling():
                 raise
             return _Returned(error=error)  # something that the step awaited was cancelled
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt:
             raise
         except BaseException as error:
             return _Returned(error=error)

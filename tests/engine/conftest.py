@@ -1,0 +1,64 @@
+import asyncio
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.engines import Clock
+from tests.support.faulty_store import FaultyStore
+from tests.support.worker_program import open_gate
+
+
+@pytest.fixture
+def path(url):
+    """The file behind `url`."""
+    return Path(url.removeprefix("sqlite:///"))
+
+
+@pytest.fixture
+def store(path):
+    store = FaultyStore(path)
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def timed_store(path, clock):
+    """A store whose time is `clock`."""
+    store = FaultyStore(path, clock=clock)
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def start_worker(url, tmp_path, pytestconfig):
+    """Starts a process that serves the workflows of `worker_program`. Its `log` is a path."""
+    processes = []
+
+    async def start(**options):
+        log = tmp_path / f"worker-{len(processes)}.log"
+        with log.open("w") as errors:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "tests.support.worker_program", url, json.dumps(options)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                cwd=pytestconfig.rootpath,
+            )
+        process.log = log
+        processes.append(process)
+        assert await asyncio.to_thread(process.stdout.readline), log.read_text()
+        return process
+
+    yield start
+    open_gate(tmp_path)
+    for process in processes:
+        with process:
+            process.kill()

@@ -1,0 +1,97 @@
+"""The counts that speed rests on."""
+
+import asyncio
+import collections
+import contextlib
+import gc
+import sqlite3
+import threading
+import weakref
+
+from outlast import Engine, workflow
+from tests.support.engines import DAY, double, listening, reaches
+from tests.support.waiting import until
+
+
+async def echo(number: int) -> int:
+    return number
+
+
+@workflow
+async def chain(ctx, length: int):
+    for number in range(length):
+        await ctx.step(echo if number % 2 else double, number)
+
+
+def writing(batches):
+    return [batch for batch in batches if batch.writes]
+
+
+async def test_a_sequential_step_costs_one_commit_and_no_reading_back(store):
+    async with Engine(store, workflows=[chain]) as engine:
+        store.batches.clear()
+        await engine.run(chain, 100)
+        # The start, the first command, and then each result with the next command.
+        assert (len(writing(store.batches)), store.loads) == (2 + 100, 0)
+
+
+async def test_many_runs_share_their_commits(store):
+    @workflow
+    async def short(ctx):
+        for number in range(5):
+            await ctx.step(echo, number)
+
+    async with Engine(store, workflows=[short]) as engine:
+        await asyncio.gather(*(engine.run(short) for _ in range(200)))
+    assert len(writing(store.batches)) < 40  # of 1,400 writes
+
+
+async def test_sleeping_runs_hold_no_memory_no_tasks_and_no_threads(timed_store, clock):
+    class Luggage:
+        pass
+
+    alive = weakref.WeakSet()
+
+    @workflow
+    async def sleeping(ctx):
+        luggage = Luggage()
+        alive.add(luggage)
+        await ctx.sleep("1 day")
+
+    async def put_to_sleep(count):
+        runs = await asyncio.gather(*(engine.start(sleeping) for _ in range(count)))
+        await asyncio.gather(*(engine.wait_for_run(run.id, terminal=False) for run in runs))
+        await engine.resume_due_timers()
+        del runs
+        await asyncio.sleep(0)
+        gc.collect()
+        return len(gc.get_objects())
+
+    async with Engine(timed_store, workflows=[sleeping]) as engine:
+        timed_store.batches = collections.deque(maxlen=0)
+        objects, threads = await put_to_sleep(10), threading.active_count()
+        assert await put_to_sleep(1000) - objects < 500
+        assert (len(alive), asyncio.all_tasks()) == (0, {asyncio.current_task()})
+        assert threading.active_count() <= threads + 1  # the second reader
+        clock.now += DAY
+        assert len(await engine.resume_due_timers()) == 1010
+
+
+async def test_idle_workers_write_nothing_and_do_not_keep_each_other_awake(store, url, path):
+    async with (
+        Engine(store, workflows=[listening], lease="1h") as engine,
+        Engine(url, workflows=[listening], lease="1h"),
+    ):
+        await reaches(engine, (await engine.start(listening)).id, "suspended")
+        await engine.start(listening, delay="1 day")
+        await engine.start(chain, 1)  # which nobody serves
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            version = db.execute("PRAGMA data_version").fetchall()
+            store.batches.clear()
+
+            def slow_polls():
+                return [b for b in store.batches if b.claim and b.claim.holding is not None]
+
+            await until(lambda: len(slow_polls()) >= 2)
+            assert db.execute("PRAGMA data_version").fetchall() == version
+        assert len(store.batches) < 15
