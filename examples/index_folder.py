@@ -17,20 +17,18 @@ import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from outlast import Context, Engine, workflow
 
 # A recorded value may take 16 MiB. These keep every one below that, in a folder of any size.
-FILES_PER_PAGE = 2_000
+PAGE_CHARS = 1_000_000
 GROUPS_SHOWN = 100
 PATHS_SHOWN = 20
 
 FILES_PER_STEP = 25
 STEPS_AT_ONCE = 8
-DATABASE_FILES = ("", "-wal", "-shm", "-workers")
 
 
 class Content(NamedTuple):
@@ -86,7 +84,12 @@ def find_folder(folder: str | None) -> str:
 
 def list_files(root: str, after: str, ignored: list[str]) -> list[str]:
     """The next page of paths."""
-    return list(islice(walk(root, Path(after).parts, ignored), FILES_PER_PAGE))
+    page, chars = [], 0
+    for path in walk(root, Path(after).parts, ignored):
+        page.append(path)
+        if (chars := chars + len(path)) > PAGE_CHARS:
+            break
+    return page
 
 
 def walk(root: str, after: tuple[str, ...], ignored: list[str]) -> Iterator[str]:
@@ -94,35 +97,33 @@ def walk(root: str, after: tuple[str, ...], ignored: list[str]) -> Iterator[str]
     pending: list[tuple[tuple[str, ...], bool]] = [((), True)]
     while pending:
         parts, is_folder = pending.pop()
-        if is_folder:
-            try:
-                entries = [
-                    ((*parts, name), kind) for name, kind in scan(Path(root, *parts), ignored)
-                ]
-            except OSError:
-                pass  # give it like a file, so that it is counted as unreadable
-            else:
-                pending += [each for each in entries if each[0] >= after[: len(parts) + 1]]
-                continue
-        if parts > after:
+        entries = scan(Path(root, *parts)) if is_folder else None
+        if entries is not None:
+            for name in sorted(entries, reverse=True):
+                if name not in ignored and (*parts, name) >= after[: len(parts) + 1]:
+                    pending.append(((*parts, name), entries[name]))
+        elif parts > after:
             yield "/".join(parts)
 
 
-def scan(folder: Path, ignored: list[str]) -> list[tuple[str, bool]]:
-    """Names, last first, and whether each is a folder. No links, pipes, sockets or devices."""
-    with os.scandir(folder) as entries:
-        found = {
-            entry.name: entry.is_dir(follow_symlinks=False)
-            for entry in entries
-            if entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
-        }
+def scan(folder: Path) -> dict[str, bool] | None:
+    """Names, and whether each is a folder. Links, pipes, sockets and devices are left out."""
+    try:
+        with os.scandir(folder) as entries:
+            found = {
+                entry.name: entry.is_dir()
+                for entry in entries
+                if not entry.is_symlink() and (entry.is_file() or entry.is_dir())
+            }
+    except OSError:
+        return None
     # A SQLite database in use may be this engine's own. To open and close one of its files would
     # drop every POSIX lock that this process holds on it.
-    in_use = [name.removesuffix("-wal") for name in found if name.endswith("-wal")]
-    skipped = {name + end for name in in_use if name in found for end in DATABASE_FILES}
-    return sorted(
-        ((name, found[name]) for name in found.keys() - skipped - {*ignored}), reverse=True
-    )
+    for database in [name.removesuffix("-wal") for name in found if name.endswith("-wal")]:
+        if database in found:
+            for ending in ("", "-wal", "-shm", "-workers"):
+                found.pop(database + ending, None)
+    return found
 
 
 def hash_files(root: str, paths: list[str]) -> dict[str, Content | None]:

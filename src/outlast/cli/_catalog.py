@@ -34,7 +34,7 @@ class Catalog:
     def __init__(self, module: str, factory: str | None) -> None:
         self.source = module
         self._module = import_module(module)
-        build = None if factory is None else _load_factory(factory)
+        self.factory = build = None if factory is None else _load_factory(factory)
         self._entries = [
             Entry(*_identity(each), each, build if isinstance(each, type) else None)
             for each in workflows_in(self._module)

@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 
 from outlast import HistoryError, RunHistory
+from outlast.cli._database import reader
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._options import common_options
-from outlast.cli._reading import reader
 from outlast.cli._streams import Stdout, json_bytes, note
 
 _SQLITE_HEADER = b"SQLite format 3\0"

@@ -14,6 +14,8 @@ _MAX_FILE_BYTES = 4 * (MAX_PAYLOAD_BYTES + 1)  # the largest input, as UTF-32 wi
 def read_input(given: str) -> RawJson:
     if not given.startswith("@"):
         return RawJson(given)
+    if given == "@":
+        raise Mistake("--input @ names no file. Write @FILE, or @- for standard input.")
     where = "standard input" if given == "@-" else f'"{given[1:]}"'
     try:
         content = _read(given[1:])

@@ -8,9 +8,9 @@ import sys
 import click
 
 from outlast import RunSummary, Status
+from outlast.cli._database import each_run, reader
 from outlast.cli._exits import Mistake
 from outlast.cli._options import common_options
-from outlast.cli._reading import each_run, reader
 from outlast.cli._streams import Stdout, note
 from outlast.cli._text import columns
 from outlast.cli._values import summary_json
@@ -66,7 +66,7 @@ def list_runs(
     if as_json:
         stdout.json([summary_json(run) for run in runs])
     elif runs:
-        heading = ("ID", "WORKFLOW", "STATUS", "STARTED (UTC)", "DETAIL")
+        heading = ("ID", "WORKFLOW", "STATUS", "STARTED (UTC)", "")
         stdout.lines(columns([heading, *map(_row, runs)], stdout.width))
     else:
         filtered = wanted or workflow or tag or after

@@ -53,8 +53,9 @@ class Progress:
             parts.append(f"waiting for {' and '.join(map(str, run.waiting_for))}")
         else:
             parts.append(f"{self._rate(now):,.1f} steps/s")
-        line = Text(no_wrap=True, overflow="ellipsis")
+        line = Text()
         line.append(one_line(run.workflow), "bold").append(f"  {one_line(', '.join(parts))}")
+        line.truncate(self._live.console.width - 1, overflow="ellipsis")
         self._live.update(line, refresh=True)
 
     def _rate(self, now: float) -> float:

@@ -13,10 +13,10 @@ import click
 
 from outlast import Engine, HistoryError, NonDeterminismError, OutlastError, RunHistory
 from outlast.cli._catalog import Catalog
+from outlast.cli._database import UNFINISHED, each_run, reader
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._modules import split_target
 from outlast.cli._options import common_options, factory_option
-from outlast.cli._reading import UNFINISHED, each_run, reader
 from outlast.cli._streams import Stdout
 from outlast.cli._text import count
 from outlast.cli._tracebacks import brief_exception
@@ -155,7 +155,8 @@ async def _replay(catalog: Catalog, history: RunHistory) -> tuple[Outcome, str |
         return "stranded", f"{lack} A deploy would strand this run: no worker would take it."
     try:
         entry.require_buildable()
-        await assert_replayable(entry.workflow, history, factory=entry.factory)
+        versions = [each.workflow for each in catalog.versions_of(history.workflow)]
+        await assert_replayable(versions, history, factory=catalog.factory)
     except NonDeterminismError as error:
         return "diverged", str(error)
     except HistoryError as error:

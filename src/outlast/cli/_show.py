@@ -21,8 +21,8 @@ from outlast import (
     TimelineItem,
 )
 from outlast._model.durations import format_seconds
+from outlast.cli._database import reader
 from outlast.cli._options import common_options
-from outlast.cli._reading import reader
 from outlast.cli._streams import Stdout
 from outlast.cli._text import clip, columns, ends_of, one_line
 from outlast.cli._tracebacks import brief_failure

@@ -17,8 +17,8 @@ from outlast import (
 )
 from outlast._model.limits import check_name
 from outlast.cli._catalog import Catalog, Entry
+from outlast.cli._database import UNFINISHED, each_run, open_or_create, reader
 from outlast.cli._exits import Exit, Mistake, Stop
-from outlast.cli._reading import UNFINISHED, each_run
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,14 @@ class Request:
         return _NewRun(entry, None if repeatable else _tag_of(self._input))
 
     async def open_client(self, url: str | None, namespace: str) -> Engine:
-        only_resumes = isinstance(self._new, Mistake)
-        client = Engine(
-            url, namespace=namespace, work=False, setup="never" if only_resumes else "if-empty"
-        )
+        if not isinstance(self._new, Mistake):
+            return await open_or_create(url, namespace)
+        # It can only resume, which is no reason to create a database.
+        client = reader(url, namespace)
         try:
             await client.open()
         except StoreError as error:
-            if only_resumes:
-                raise Stop(Exit.STORAGE, f"{error}\n{self._new}") from None
-            raise
+            raise Stop(Exit.STORAGE, f"{error}\n{self._new}") from None
         return client
 
     async def take_up(self, client: Engine) -> tuple[RunInfo, bool]:

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 
 from outlast._model.limits import printable
 
+# For a last column. With less than the least, it moves to a line of its own.
+_LEAST_ROOM = 40
+_MOST_ROOM = 200
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -27,16 +31,20 @@ def ends_of(lines: Sequence[str], first: int, last: int, advice: str = "") -> li
 
 
 def columns(rows: Sequence[Sequence[str]], width: int | None = None) -> list[str]:
-    """One line for each row. Only the last column is cut to fit, so that ids can be copied."""
-    cells = [[one_line(cell) if not cell.isprintable() else cell for cell in row] for row in rows]
+    """Aligned rows. Only the last column is cut to fit, so that ids can be copied."""
+    cells = [[cell if cell.isprintable() else one_line(cell) for cell in row] for row in rows]
     widths = [max(map(_width_of, column)) for column in zip(*cells, strict=True)][:-1]
-    room = 200 if width is None else max(width - sum(widths) - 2 * len(widths), 30)
+    room = _MOST_ROOM if width is None else width - sum(widths) - 2 * len(widths)
     lines = []
     for *row, last in cells:
-        padded = (
-            cell + " " * (most - _width_of(cell)) for cell, most in zip(row, widths, strict=True)
+        start = "".join(
+            cell + " " * (most - _width_of(cell) + 2)
+            for cell, most in zip(row, widths, strict=True)
         )
-        lines.append("  ".join([*padded, clip(last, room)]).rstrip())
+        if width is None or room >= _LEAST_ROOM or len(last) <= max(room, 0):
+            lines.append((start + clip(last, room)).rstrip())
+        else:
+            lines += [start.rstrip(), clip(f"  {last}", max(width, _LEAST_ROOM))]
     return lines
 
 

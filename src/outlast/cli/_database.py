@@ -1,0 +1,62 @@
+"""How the commands open a database, and go through its runs."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator
+from pathlib import Path
+
+from outlast import Engine, RunSummary, Status, StoreFullError
+from outlast.stores import SqliteStore
+
+UNFINISHED = tuple(status for status in Status if not status.terminal)
+_RUNS_PER_READ = 500
+_EMPTY_DATABASE_BYTES = 4096  # a header, and no tables
+
+
+def reader(url: str | None, namespace: str) -> Engine:
+    """An engine that runs nothing, and neither creates a database nor migrates one."""
+    return Engine(url, namespace=namespace, work=False, setup="never")
+
+
+async def open_or_create(url: str | None, namespace: str) -> Engine:
+    """An open engine that runs nothing. It adds no tables to someone else's database."""
+    engine = Engine(url, namespace=namespace, work=False, setup="if-empty")
+    path = engine.store.path if isinstance(engine.store, SqliteStore) else None
+    is_new = path is not None and not os.path.lexists(path)
+    try:
+        await engine.open()
+    except StoreFullError:
+        if path is not None and is_new:
+            _remove_if_empty(path)
+        raise
+    return engine
+
+
+def _remove_if_empty(database: Path) -> None:
+    """Unless another process has managed to write to it meanwhile."""
+    log, index = Path(f"{database}-wal"), Path(f"{database}-shm")
+    with contextlib.suppress(OSError):
+        logged = log.exists() and log.stat().st_size > 0
+        if not logged and database.stat().st_size <= _EMPTY_DATABASE_BYTES:
+            for file in (database, log, index):
+                file.unlink(missing_ok=True)
+
+
+async def each_run(
+    engine: Engine,
+    *,
+    status: tuple[Status, ...] | None = None,
+    workflow: str | None = None,
+    tag: str | None = None,
+    after: str | None = None,
+) -> AsyncGenerator[RunSummary, None]:
+    """Every run that matches, newest first."""
+    while True:
+        page = await engine.list_runs(
+            status=status, workflow=workflow, tag=tag, after=after, limit=_RUNS_PER_READ
+        )
+        for run in page:
+            yield run
+        if len(page) < _RUNS_PER_READ:
+            return
+        after = page[-1].id
