@@ -105,10 +105,18 @@ async def wait_first_completed(ctx, course):
 
 @race(None)
 async def wait_set_order(ctx, course):
-    # On Python 3.11 alone, wait_for makes a task and a future of its own.
     await asyncio.wait_for(ctx.step(work, "first"), NEVER)
     tasks = [asyncio.create_task(ctx.step(work, str(number))) for number in range(11)]
     done, _ = await asyncio.wait([*tasks, asyncio.shield(ctx.step(work, "shielded"))])
+    course.extend(each.result() for each in done)
+
+
+@race("a b c")
+async def wait_set_order_after_wait_for(ctx, course):
+    # On Python 3.11 alone, each wait_for makes a task. Counted, six would wrap a small set around.
+    for number in range(6):
+        await asyncio.wait_for(ctx.step(work, str(number)), NEVER)
+    done, _ = await asyncio.wait([asyncio.create_task(ctx.step(work, name)) for name in "abc"])
     course.extend(each.result() for each in done)
 
 

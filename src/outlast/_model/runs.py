@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from outlast._model.status import Status
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 WaitKind: TypeAlias = Literal["timer", "signal", "retry", "remote_step", "worker"]
@@ -21,11 +22,11 @@ def format_time(when: datetime) -> str:
 
 
 @dataclass(frozen=True)
-class Signal(Generic[T_co]):
+class Signal(Generic[T]):
     """A signal's name and payload type, to be shared by its sender and its receiver."""
 
     name: str
-    type: type[T_co]
+    type: type[T]
 
 
 @dataclass(frozen=True)
