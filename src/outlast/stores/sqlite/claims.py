@@ -14,24 +14,24 @@ _OF_WORKFLOW = (
     "workflow = json_extract(w.value, '$[0]') AND version = json_extract(w.value, '$[1]')"
 )
 _ASLEEP = """outlast_runs INDEXED BY outlast_runs_asleep
-    WHERE namespace = ?1 AND wake_at IS NOT NULL AND NOT ready"""
+    WHERE namespace = ? AND wake_at IS NOT NULL AND NOT ready"""
 _NEXT_WAKE = f"SELECT min(wake_at) FROM {_ASLEEP}"
 _WAKE = f"""
     UPDATE outlast_runs SET ready = 1 WHERE key IN (
-        SELECT key FROM {_ASLEEP} AND wake_at <= ?2 ORDER BY wake_at LIMIT {_WAKES_PER_CLAIM})"""
+        SELECT key FROM {_ASLEEP} AND wake_at <= ? ORDER BY wake_at LIMIT {_WAKES_PER_CLAIM})"""
 # The head of each workflow's queue, so that a backlog of other workflows costs nothing.
 _PICK = f"""
     SELECT json_group_array(key) FROM (
-        SELECT r.key FROM json_each(?2) w CROSS JOIN outlast_runs r ON r.key IN (
+        SELECT r.key FROM json_each(:workflows) w CROSS JOIN outlast_runs r ON r.key IN (
             SELECT key FROM outlast_runs INDEXED BY outlast_runs_ready
-            WHERE ready AND namespace = ?1 AND {_OF_WORKFLOW}
-            ORDER BY priority DESC, key LIMIT ?3)
-        ORDER BY r.priority DESC, r.key LIMIT ?3)"""
+            WHERE ready AND namespace = :namespace AND {_OF_WORKFLOW}
+            ORDER BY priority DESC, key LIMIT :limit)
+        ORDER BY r.priority DESC, r.key LIMIT :limit)"""
 _TAKE = """
-    UPDATE outlast_runs SET owner = ?2, epoch = epoch + 1, ready = 0, updated_at = ?3,
+    UPDATE outlast_runs SET owner = ?, epoch = epoch + 1, ready = 0, updated_at = ?,
         status = iif(status = 'blocked', status, 'running'),
         detail = iif(status = 'suspended', NULL, detail)
-    WHERE key IN (SELECT value FROM json_each(?1))"""
+    WHERE key IN (SELECT value FROM json_each(?))"""
 _READ_TAKEN = f"""
     SELECT {WHOLE_RUN} FROM json_each(?) j CROSS JOIN outlast_runs r ON r.key = j.value
     ORDER BY r.priority DESC, r.key"""
@@ -63,10 +63,11 @@ def claim_runs(db: sqlite3.Connection, batch: Batch, claim: Claim, now: float) -
         claimed.more = db.execute(_WAKE, (batch.namespace, now)).rowcount == _WAKES_PER_CLAIM
         (claimed.next_wake_at,) = db.execute(_NEXT_WAKE, (batch.namespace,)).fetchone()
     if claim.limit > 0:
-        wanted = (batch.namespace, to_json(list(claim.workflows)), claim.limit)
+        workflows = to_json(list(claim.workflows))
+        wanted = {"namespace": batch.namespace, "workflows": workflows, "limit": claim.limit}
         (keys,) = db.execute(_PICK, wanted).fetchone()
         if keys != "[]":
-            db.execute(_TAKE, (keys, batch.sender, now))
+            db.execute(_TAKE, (batch.sender, now, keys))
             claimed.runs = [run_from(row) for row in db.execute(_READ_TAKEN, (keys,))]
             if any(run.wake_at is not None for run in claimed.runs):
                 db.execute(_FORGET_WAKE, (keys,))

@@ -12,7 +12,7 @@ from outlast.stores.contract import LoadedRun, RunQuery, StoredRun
 from outlast.stores.sqlite.schema import PAGE_BITS
 
 SLOTS_OF_RUN = f"slot BETWEEN r.key << {PAGE_BITS} AND ((r.key + 1) << {PAGE_BITS}) - 1"
-RUNS_BY_ID = "json_each(?2) j CROSS JOIN outlast_runs r ON r.namespace = ?1 AND r.id = j.value"
+RUNS_BY_ID = "json_each(?) j CROSS JOIN outlast_runs r ON r.namespace = ? AND r.id = j.value"
 
 _SUMMARY = f"""
     r.id, r.workflow, r.version, r.status, r.priority, r.tags, r.created_at, r.updated_at, r.epoch,
@@ -55,7 +55,7 @@ def _tags_from(text: str) -> tuple[str, ...]:
 
 
 def get_runs(db: sqlite3.Connection, namespace: str, run_ids: Sequence[str]) -> list[StoredRun]:
-    rows = db.execute(f"SELECT {WHOLE_RUN} FROM {RUNS_BY_ID}", (namespace, to_json(list(run_ids))))
+    rows = db.execute(f"SELECT {WHOLE_RUN} FROM {RUNS_BY_ID}", (to_json(list(run_ids)), namespace))
     return [run_from(row) for row in rows]
 
 

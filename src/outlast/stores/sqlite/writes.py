@@ -42,7 +42,7 @@ def apply_writes(db: sqlite3.Connection, batch: Batch, now: float) -> list[Outco
     run_ids = {w.run_id: None for w in batch.writes if isinstance(w, Start | Send | Advance)}
     if not run_ids:
         return [Verdict.APPLIED] * len(batch.writes)
-    rows = db.execute(_READ_HEADS, (batch.namespace, to_json(list(run_ids))))
+    rows = db.execute(_READ_HEADS, (to_json(list(run_ids)), batch.namespace))
     heads = {row[0]: Head(row[1], status_from(row[2]), *row[3:]) for row in rows}
     next_key = 0
     if len(heads) < len(run_ids):
@@ -153,4 +153,4 @@ def delete_runs(db: sqlite3.Connection, namespace: str, run_ids: Sequence[str]) 
             SELECT t.value, r.key FROM {RUNS_BY_ID} CROSS JOIN json_each(r.tags) t)""",
         f"DELETE FROM outlast_runs WHERE key IN (SELECT r.key FROM {RUNS_BY_ID})",
     ):
-        db.execute(statement, (namespace, to_json(list(run_ids))))
+        db.execute(statement, (to_json(list(run_ids)), namespace))
