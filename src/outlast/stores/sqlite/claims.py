@@ -27,6 +27,12 @@ _PICK = f"""
             WHERE ready AND namespace = :namespace AND {_OF_WORKFLOW}
             ORDER BY priority DESC, key LIMIT :limit)
         ORDER BY r.priority DESC, r.key LIMIT :limit)"""
+_PICK_NAMED = f"""
+    SELECT json_group_array(key) FROM (
+        SELECT r.key FROM json_each(:only) j CROSS JOIN outlast_runs r
+        ON namespace = :namespace AND r.id = j.value
+        WHERE ready AND EXISTS (SELECT 1 FROM json_each(:workflows) w WHERE {_OF_WORKFLOW})
+        ORDER BY r.priority DESC, r.key LIMIT :limit)"""
 _TAKE = """
     UPDATE outlast_runs SET owner = ?, epoch = epoch + 1, ready = 0, updated_at = ?,
         status = iif(status = 'blocked', status, 'running'),
@@ -39,7 +45,7 @@ _FORGET_WAKE = """
     UPDATE outlast_runs SET wake_at = NULL
     WHERE key IN (SELECT value FROM json_each(?)) AND wake_at IS NOT NULL"""
 _OWNERS_MAIL = """
-    SELECT r.id, number, sent_at, body
+    SELECT r.id, number, sent_at, CAST(body AS TEXT)
     FROM outlast_runs r INDEXED BY outlast_runs_owned CROSS JOIN outlast_mail ON run = r.key
     WHERE owner = ? AND (mail_count > mail_consumed) = 1 AND body IS NOT NULL"""
 _FREE = """
@@ -63,9 +69,13 @@ def claim_runs(db: sqlite3.Connection, batch: Batch, claim: Claim, now: float) -
         claimed.more = db.execute(_WAKE, (batch.namespace, now)).rowcount == _WAKES_PER_CLAIM
         (claimed.next_wake_at,) = db.execute(_NEXT_WAKE, (batch.namespace,)).fetchone()
     if claim.limit > 0:
-        workflows = to_json(list(claim.workflows))
-        wanted = {"namespace": batch.namespace, "workflows": workflows, "limit": claim.limit}
-        (keys,) = db.execute(_PICK, wanted).fetchone()
+        wanted = {
+            "namespace": batch.namespace,
+            "workflows": to_json(list(claim.workflows)),
+            "only": None if claim.only is None else to_json(list(claim.only)),
+            "limit": claim.limit,
+        }
+        (keys,) = db.execute(_PICK if claim.only is None else _PICK_NAMED, wanted).fetchone()
         if keys != "[]":
             db.execute(_TAKE, (batch.sender, now, keys))
             claimed.runs = [run_from(row) for row in db.execute(_READ_TAKEN, (keys,))]

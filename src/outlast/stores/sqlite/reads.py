@@ -14,11 +14,13 @@ from outlast.stores.sqlite.schema import PAGE_BITS
 SLOTS_OF_RUN = f"slot BETWEEN r.key << {PAGE_BITS} AND ((r.key + 1) << {PAGE_BITS}) - 1"
 RUNS_BY_ID = "json_each(?) j CROSS JOIN outlast_runs r ON r.namespace = ? AND r.id = j.value"
 
+# A TEXT column also takes a blob. The casts keep a row that was damaged so from crashing readers.
 _SUMMARY = f"""
-    r.id, r.workflow, r.version, r.status, r.priority, r.tags, r.created_at, r.updated_at, r.epoch,
-    r.wake_at, r.mail_count > r.mail_consumed,
-    EXISTS (SELECT 1 FROM outlast_journal WHERE {SLOTS_OF_RUN}), r.detail"""
-WHOLE_RUN = f"{_SUMMARY}, r.input, r.result"
+    CAST(r.id AS TEXT), CAST(r.workflow AS TEXT), CAST(r.version AS TEXT), r.status,
+    CAST(r.priority AS INTEGER), r.tags, CAST(r.created_at AS REAL), CAST(r.updated_at AS REAL),
+    r.epoch, CAST(r.wake_at AS REAL), r.mail_count > r.mail_consumed,
+    EXISTS (SELECT 1 FROM outlast_journal WHERE {SLOTS_OF_RUN}), CAST(r.detail AS TEXT)"""
+WHOLE_RUN = f"{_SUMMARY}, CAST(r.input AS TEXT), CAST(r.result AS TEXT)"
 
 _STATUSES = {status.value: status for status in Status}
 
@@ -65,12 +67,14 @@ def load(db: sqlite3.Connection, namespace: str, run_id: str) -> LoadedRun | Non
         return None
     this_run, identity = "r.namespace = ? AND r.id = ?", (namespace, run_id)
     pages = db.execute(
-        f"""SELECT entries FROM outlast_runs r CROSS JOIN outlast_journal ON {SLOTS_OF_RUN}
+        f"""SELECT CAST(entries AS TEXT)
+            FROM outlast_runs r CROSS JOIN outlast_journal ON {SLOTS_OF_RUN}
             WHERE {this_run} ORDER BY slot""",
         identity,
     ).fetchall()
     mail = db.execute(
-        f"""SELECT number, sent_at, body FROM outlast_runs r CROSS JOIN outlast_mail ON run = r.key
+        f"""SELECT number, sent_at, CAST(body AS TEXT)
+            FROM outlast_runs r CROSS JOIN outlast_mail ON run = r.key
             WHERE {this_run} AND body IS NOT NULL ORDER BY number""",
         identity,
     ).fetchall()
