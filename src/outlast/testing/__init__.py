@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from outlast.testing._histories import assert_replayable, capture_history
     from outlast.testing._stubs import fail_once, fail_times
     from outlast.testing._test_engine import TestEngine, create_test_engine
+    from outlast.testing.resuming import Resumable
 
 __all__ = [
     "MutableClock",
+    "Resumable",
     "TestEngine",
     "assert_output",
     "assert_replayable",
@@ -36,6 +38,7 @@ __all__ = [
 # Imported on first use, because pytest loads this package for its plugins in every project.
 _HOMES = {
     "MutableClock": "._clock",
+    "Resumable": ".resuming",
     "TestEngine": "._test_engine",
     "assert_output": "._assertions",
     "assert_replayable": "._histories",

@@ -25,7 +25,9 @@ from outlast.testing._readings import (
 _LOADED_DRAWS = 64
 _ALMOST_ZERO = 1e-12
 _STRATA = 20
+_TICK_S = 0.001
 _YEAR_S = 365 * 86_400
+_RACE_ENDS_AT = 1_000 * _YEAR_S  # while it is still a valid datetime
 _MISSING = object()
 
 
@@ -47,7 +49,7 @@ def trials() -> Iterator[Trial]:
         while datetime(year, month, day).weekday() != index % 7:
             year += 1
         moment = datetime(year, month, day, index * 13 % 24, index * 31 % 60, index * 37 % 60)
-        yield Trial(index + 1, moment, 0.001, luck)
+        yield Trial(index + 1, moment, _TICK_S, luck)
         if index == 1:  # a clock that races, for a body that measures how long something took
             yield Trial(len(lucks) + 1, moment, _YEAR_S)
 
@@ -105,8 +107,10 @@ class Disturbance:
         elif source == "system":
             false = lambda size: self._bits(8 * size).to_bytes(size)  # noqa: E731
             namespaces += [vars(sys.modules["os"]), vars(random)]
+        elif name == "seed":
+            return  # `Readings` undoes it
         else:
-            false = builtin if name == "seed" else self._false_draw(name)
+            false = self._false_draw(name)
         switch = self._switch(builtin, false)
         # `from time import time` leaves a copy in the globals of whoever calls it.
         places = [
@@ -117,9 +121,6 @@ class Disturbance:
         ]
         for namespace, key in places:
             self._set(namespace, key, switch)
-        if source == "shared generator" and (name == "seed" or not places):
-            self._undo.callback(SHARED_GENERATOR.setstate, SHARED_GENERATOR.getstate())
-            SHARED_GENERATOR.seed(self._trial.number)
 
     def _replace_class_method(self, cls: type, name: str) -> None:
         """`datetime` refuses `setattr`, and a subclass in its place would break `isinstance`."""
@@ -161,7 +162,7 @@ class Disturbance:
     # The false clock
 
     def _read(self) -> float:
-        self._now = min(self._now + self._trial.leap_s, 32e9)  # the year 2984
+        self._now += self._trial.leap_s if self._now < _RACE_ENDS_AT else _TICK_S
         return self._now
 
     def _read_time(self, real: Any, *args: Any) -> Any:

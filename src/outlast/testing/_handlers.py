@@ -66,8 +66,6 @@ class WatchedTransport(MemoryTransport):
         def serve() -> None:
             try:
                 outcome.set_result(work())
-            except StopIteration as error:  # which a future refuses to carry
-                outcome.set_exception(RuntimeError(f"The handler raised {error!r}."))
             except BaseException as error:
                 outcome.set_exception(error)
 

@@ -47,7 +47,9 @@ class Readings:
         self.sites: dict[str, None] = {}  # such as "datetime.now() at shop.py:14"
         # Each built-in function that was called, with the globals of its callers, by their ids.
         self.builtins: dict[Any, dict[int, dict[str, Any]]] = {}
-        self.shared_state: Any = None  # as it was before the body reached it
+        self.reaches_shared_generator = False  # the real one, past its stand-ins
+        self._shared_state: Any = None
+        self._replays = 0
 
     def note(self, name: str, frame: FrameType) -> None:
         if len(self.sites) >= _MAX_SITES:
@@ -61,6 +63,7 @@ class Readings:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Watch this thread's calls, and then give any profiler its place back."""
+        self._replays += 1
         previous: Any = sys.getprofile()
         sys.setprofile(self._on_event)
         try:
@@ -71,16 +74,19 @@ class Readings:
             else:
                 sys.setprofile(None)
                 previous.enable()  # cProfile's, before Python 3.12
-            if self.shared_state is not None:
-                SHARED_GENERATOR.setstate(self.shared_state)
+            if self._shared_state is not None:
+                SHARED_GENERATOR.setstate(self._shared_state)
+                self._shared_state = None
 
     def _on_event(self, frame: FrameType, event: str, called: Any) -> None:
         if event != "c_call" or called.__name__ not in _NAMES or is_bystander(frame):
             return
         source = source_of(called)
         if source is not None:
-            if source == "shared generator" and self.shared_state is None:
-                self.shared_state = SHARED_GENERATOR.getstate()
+            if source == "shared generator" and self._shared_state is None:
+                self.reaches_shared_generator = True
+                self._shared_state = SHARED_GENERATOR.getstate()
+                SHARED_GENERATOR.seed(self._replays)  # or each replay would draw the same
             self.builtins.setdefault(called, {})[id(frame.f_globals)] = frame.f_globals
             owner = called.__self__
             prefix = {"shared generator": "random", "system": "os"}.get(source) or owner.__name__

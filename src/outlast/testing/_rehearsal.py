@@ -86,8 +86,8 @@ class Rehearsal:
     def _replay(self, trial: Trial, function: Any) -> str | None:
         history, definition = self._history, self._definition
         disturbance = Disturbance(trial, self._readings)
-        watching = contextlib.nullcontext() if trial.number else self._readings.watching()
-        with disturbance, watching:
+        is_watched = trial.number == 0 or self._readings.reaches_shared_generator
+        with disturbance, self._readings.watching() if is_watched else contextlib.nullcontext():
             if function is None:
                 function = definition.target().run if definition.is_class else definition.target
             body = Body(history.run_id, definition, function, history._input)

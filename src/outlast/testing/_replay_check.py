@@ -68,7 +68,7 @@ class ReplayCheck:
                 return problem
         if reason and "\n  recorded: " in reason:
             return differs_message(run_id, definition, difference_in(reason), [])
-        if reason and "coroutine" in reason:
+        if reason and "'coroutine'" in reason:
             return f"{forgotten_message(run_id, 'a call')}\n{difference_in(reason)}"
         return None
 

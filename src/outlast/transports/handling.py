@@ -22,14 +22,28 @@ async def answer(task: RemoteTask, handler: Handler, offload: Offload) -> Remote
         if is_async(handler):
             result = handler(*arguments)
         else:
-            result = await offload(lambda: handler(*arguments))
+            result, error = await offload(lambda: _outcome_of(handler, arguments))
+            if error is not None:
+                return RemoteReply(task, failure=record_failure(error))
         if inspect.isawaitable(result):
             result = await result
         return RemoteReply(task, encode_message(result, f'The result of handler "{task.name}"'))
-    except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+    except asyncio.CancelledError as error:
+        if (running := asyncio.current_task()) is not None and running.cancelling():
+            raise
+        return RemoteReply(task, failure=record_failure(error))  # of something that it awaited
+    except (KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:
         return RemoteReply(task, failure=record_failure(error))
+
+
+def _outcome_of(handler: Handler, arguments: tuple[object, ...]) -> tuple[Any, Exception | None]:
+    """As a value, since a future refuses to carry a `StopIteration`, and would never finish."""
+    try:
+        return handler(*arguments), None
+    except Exception as error:
+        return None, error
 
 
 def _arguments(task: RemoteTask, handler: Handler) -> tuple[object, ...]:

@@ -6,13 +6,14 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from outlast._model.errors import OutlastError
+from outlast._model.errors import InvalidOptionError, OutlastError
 from outlast._model.limits import check_name
 from outlast.transports.contract import Handler, Receiver, RemoteReply, RemoteTask, Transport
 from outlast.transports.handling import Offload, answer
 
 _ANSWERS_REMEMBERED = 10_000  # an offer can cross its own reply, but only for a moment
 _REDELIVERY_PAUSE_S = 1.0
+_CLEAN_UP_S = 1.0  # how long a cancelled handler is waited for
 
 logger = logging.getLogger("outlast")
 
@@ -41,7 +42,13 @@ class MemoryTransport(Transport):
                 self._unhandled[task.name][task.identity] = task
 
     def handle(self, name: str, handler: Handler) -> None:
-        self._handlers[check_name(name, "handler name")] = handler
+        name = check_name(name, "handler name")
+        if not callable(handler):
+            raise InvalidOptionError(
+                f'The handler of "{name}" is a {type(handler).__name__}, not a function. '
+                "For a fixed result, write lambda input: value."
+            )
+        self._handlers[name] = handler
         for task in self._unhandled.pop(name, {}).values():
             self._spawn(task, self._serve(task))
 
@@ -57,7 +64,8 @@ class MemoryTransport(Transport):
         for running, task in work.items():
             running.cancel()
             self._latest_attempt.pop(task.identity, None)
-        await asyncio.gather(*work, return_exceptions=True)
+        if work:
+            await asyncio.wait(work, timeout=_CLEAN_UP_S)
 
     def _spawn(self, task: RemoteTask, coroutine: Coroutine[Any, Any, None]) -> None:
         running = asyncio.create_task(coroutine)
