@@ -105,6 +105,7 @@ def test_fixture_works_and_a_failure_prints_the_timeline(python, options, mark):
     assert 'Timeline of run "o1" (checkout), now completed' in output
     assert "step 2 charge returned 7" in output
     assert "its replay differs" in output
+    assert "contextlib.py" not in output
 
 
 @pytest.fixture

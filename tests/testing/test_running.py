@@ -177,8 +177,13 @@ async def test_signal_beats_a_timeout_however_slow_the_test_is(t):
 
 
 async def test_what_was_sent_before_a_tick_happens_before_it(t):
+    @workflow
+    async def slow_to_sleep(ctx):
+        await ctx.step(asyncio.sleep, 0.05)
+        await ctx.sleep("1h")
+
     await t.engine.start(approval, id="a")
-    await t.engine.start(nap, "1h", id="n")
+    await t.engine.start(slow_to_sleep, id="n")
     await t.engine.signal("a", "approved", False)
     assert [result.run_id for result in await t.tick("3 days")] == ["n"]
     assert (await t.engine.get_run("a")).output is False

@@ -6,9 +6,9 @@ import ctypes
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from types import FrameType
+from typing import Any, Self
 
 from outlast._engine.attempt import Attempt
 from outlast._model.durations import format_seconds
@@ -36,13 +36,39 @@ class _InterruptedFirmly(BaseException):
     """For code that catches every `Exception`."""
 
 
-@dataclass(eq=False)
 class Watch:
-    timeout: asyncio.Timeout
-    waited_s: float = 0.0
-    expired: bool = False
-    interruptions: int = 0
-    culprit: str | None = None  # that had stopped the loop
+    """One bounded wait. A class, so that no frame of contextlib's heads a failure's traceback."""
+
+    def __init__(self, patience: "Patience", explain: Callable[[], Awaitable[str]]) -> None:
+        self.timeout = asyncio.timeout(None)
+        self.waited_s = 0.0
+        self.expired = False
+        self.interruptions = 0
+        self.culprit: str | None = None  # that had stopped the loop
+        self._patience = patience
+        self._explain = explain
+
+    async def __aenter__(self) -> Self:
+        await self.timeout.__aenter__()
+        self._patience.watches.append(self)
+        return self
+
+    async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        self._patience.watches.remove(self)
+        try:
+            await self.timeout.__aexit__(kind, error, trace)
+        except TimeoutError:
+            pass
+        else:
+            if self.culprit is None or not isinstance(error, Exception | None):
+                return
+        self._patience.ran_out = True
+        message = (
+            f"{self.culprit or await self._explain()}\nThe test gave up after "
+            f"{format_seconds(self._patience.limit_s)} of real time. If the work is only slow, "
+            "pass create_test_engine a longer patience=."
+        )
+        raise AssertionError(printable(message)) from None
 
 
 class Patience:
@@ -51,7 +77,7 @@ class Patience:
     def __init__(self, limit_s: float) -> None:
         self.limit_s = limit_s
         self.ran_out = False
-        self._watches: list[Watch] = []
+        self.watches: list[Watch] = []
         self._stopped = threading.Event()
         self._has_signal = False
 
@@ -69,31 +95,12 @@ class Patience:
             signal.signal(_WAKE_SIGNAL, signal.SIG_DFL)
         self._has_signal = False
 
-    @contextlib.asynccontextmanager
-    async def watch(self, explain: Callable[[], Awaitable[str]]) -> AsyncIterator[Watch]:
+    def watch(self, explain: Callable[[], Awaitable[str]]) -> Watch:
         """When time is up, fail the test with what `explain` says."""
-        watch = Watch(asyncio.timeout(None))
-        try:
-            async with watch.timeout:
-                self._watches.append(watch)
-                try:
-                    yield watch
-                finally:
-                    self._watches.remove(watch)
-        except Exception:
-            if not (watch.timeout.expired() or watch.culprit):
-                raise
-        if watch.timeout.expired() or watch.culprit:
-            self.ran_out = True
-            message = (
-                f"{watch.culprit or await explain()}\nThe test gave up after "
-                f"{format_seconds(self.limit_s)} of real time. If the work is only slow, pass "
-                "create_test_engine a longer patience=."
-            )
-            raise AssertionError(printable(message)) from None
+        return Watch(self, explain)
 
     def _expire(self, watch: Watch) -> None:
-        if watch in self._watches:
+        if watch in self.watches:
             watch.timeout.reschedule(0)
 
     # On the watching thread
@@ -101,8 +108,8 @@ class Patience:
     def _keep_watch(self) -> None:
         interval_s = min(_LOOK_EVERY_S, self.limit_s / 4)
         while not self._stopped.wait(interval_s):
-            if self._watches and not _is_being_debugged():
-                for watch in list(self._watches):
+            if self.watches and not _is_being_debugged():
+                for watch in list(self.watches):
                     watch.waited_s += interval_s
                     self._look_at(watch)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeAlias, TypeVar, Unpack, overload
 
 from outlast._engine import views
@@ -116,9 +116,10 @@ class TestEngine:
 
         A workflow that is not registered yet is registered. The same `id` gives the same run.
         """
-        async with self._call() as watch:
+        async with await self._watch() as watch:
             run = await self._engine.start(workflow, input, **options)
             await self._settler.settle(watch)
+        await self._check_replays()
         return self._result_of(await self._engine.row(run.id))
 
     @overload
@@ -133,15 +134,17 @@ class TestEngine:
         self, run_id: str, name: Any, payload: object = None, *, id: str | None = None
     ) -> RunResult[Any]:
         """Send a signal, and let the run go on until it ends, is blocked or waits."""
-        async with self._call() as watch:
+        async with await self._watch() as watch:
             await self._engine.signal(run_id, name, payload, id=id)
             await self._settler.settle(watch)
+        await self._check_replays()
         return self._result_of(await self._engine.row(run_id))
 
     async def settle(self) -> None:
         """Let all happen that can without moving the clock."""
-        async with self._call() as watch:
+        async with await self._watch() as watch:
             await self._settler.settle(watch)
+        await self._check_replays()
 
     async def tick(self, duration: Duration, *, stepwise: bool = False) -> list[RunResult[Any]]:
         """Advance the clock, and give the results of the runs whose timers that fired.
@@ -150,7 +153,7 @@ class TestEngine:
         timer on the way, so that a loop of daily sleeps goes round seven times in a week.
         """
         seconds, settler = to_seconds(duration, "duration of tick"), self._settler
-        async with self._call() as watch:
+        async with await self._watch() as watch:
             was_moved_by_hand = settler.settled_at != self.clock.now()
             # First what belongs to the present, so that time never outruns the test.
             overdue = await settler.settle(watch)
@@ -161,6 +164,7 @@ class TestEngine:
                     resumed += run_ids
             self.clock.set(until)
             resumed += await settler.settle(watch)
+        await self._check_replays()
         return list(map(self._result_of, await self._engine.rows(list(dict.fromkeys(resumed)))))
 
     async def finish(self, id: str, *, max_timers: int = 10_000) -> RunResult[Any]:
@@ -170,7 +174,7 @@ class TestEngine:
         """
         check_count(max_timers, "max_timers")
         run_id, engine = check_name(id, "run id"), self._engine
-        async with self._call(run_id) as watch:
+        async with await self._watch(run_id) as watch:
             await self._settler.settle(watch)
             run, began_at, timers = await engine.row(run_id), self.clock.now(), 0
             async with contextlib.aclosing(self._settler.jumps(watch)) as jumps:
@@ -178,6 +182,7 @@ class TestEngine:
                     if await anext(jumps, None) is None:
                         break
                     run, timers = await engine.row(run_id), timers + 1
+        await self._check_replays()
         if _has_stopped(run):
             return self._result_of(run)
         if timers < max_timers:
@@ -191,11 +196,11 @@ class TestEngine:
             ]
         raise AssertionError(printable("\n".join(lines)))
 
-    @contextlib.asynccontextmanager
-    async def _call(self, run_id: str | None = None) -> AsyncIterator[Watch]:
+    async def _watch(self, run_id: str | None = None) -> Watch:
         await self._engine.ensure_open()
-        async with self._engine.patience.watch(self._engine.explainer(run_id)) as watch:
-            yield watch
+        return self._engine.patience.watch(self._engine.explainer(run_id))
+
+    async def _check_replays(self) -> None:
         if self._replay_check is not None:
             await self._replay_check.check()
 
