@@ -32,6 +32,10 @@ T = TypeVar("T")
 
 Setup: TypeAlias = Literal["always", "if-empty", "never"]
 
+# While someone else holds the write lock nobody can renew a lease. After such a wait, the other
+# workers get this long to do so.
+_LOCKED_OUT_S = 0.5
+
 
 class SqliteStore(StateStore):
     """A store in one file, which the processes of one machine may share; in memory without a path.
@@ -55,6 +59,7 @@ class SqliteStore(StateStore):
         self._where = "the in-memory database" if path is None else f'"{os.fspath(path)}"'
         self._setup = setup
         self._clock = clock
+        self._trust_leases_until = 0.0
         self._opening = threading.Lock()
         self._writer: Connection | None = None
         self._reader: Connection | None = None
@@ -142,8 +147,12 @@ class SqliteStore(StateStore):
         return self._clock()
 
     def commit(self, batch: Batch) -> Committed:
+        asked_at = self._clock()
+
         def transaction(db: sqlite3.Connection) -> tuple[Committed, bool]:
             now, changes_before = self._clock(), db.total_changes
+            if now - asked_at > _LOCKED_OUT_S:
+                self._trust_leases_until = now + _LOCKED_OUT_S
             committed = Committed(writes.apply_writes(db, batch, now))
             for write in batch.writes:
                 if isinstance(write, Join):
@@ -209,8 +218,11 @@ class SqliteStore(StateStore):
 
     def _reap(self, db: sqlite3.Connection, reaper: str, now: float) -> None:
         """Finding and freeing share a transaction, so no run can change hands between them."""
-        expired = db.execute("SELECT id FROM outlast_workers WHERE lease_until < ?", (now,))
-        for worker_id in sorted({row[0] for row in expired} | self._dead_workers()):
+        gone = self._dead_workers()
+        if now >= self._trust_leases_until:
+            expired = db.execute("SELECT id FROM outlast_workers WHERE lease_until < ?", (now,))
+            gone |= {worker_id for (worker_id,) in expired}
+        for worker_id in sorted(gone):
             if worker_id != reaper:
                 self._strike_off(db, worker_id)
 
