@@ -6,7 +6,6 @@ import threading
 import pytest
 
 from outlast import Engine, EngineClosedError, InvalidOptionError, workflow
-from outlast.stores.contract import Join
 from tests.support.engines import double, doubling, listening, reaches, steps_of, write_lock
 from tests.support.waiting import PATIENCE_S, until
 
@@ -192,17 +191,16 @@ async def test_closing_leaves_no_threads_and_no_tasks(url):
 
 
 async def test_closing_while_it_opens_leaves_no_threads(store):
-    threads = set(threading.enumerate())
-    held, go_on = store.hold_once(lambda batch: any(type(w) is Join for w in batch.writes))
+    threads, connecting, go_on = set(threading.enumerate()), threading.Event(), threading.Event()
+    store.open()
+    store.open = lambda: (connecting.set(), go_on.wait(PATIENCE_S))
     engine = Engine(store)
     opening = asyncio.create_task(engine.open())
-    await until(held.is_set)
-    closing = asyncio.create_task(engine.close())
-    await asyncio.sleep(0)
+    await until(connecting.is_set)
+    await engine.close()
     go_on.set()
-    await asyncio.gather(opening, closing, return_exceptions=True)
-    with pytest.raises(EngineClosedError):
-        await engine.list_runs()
+    with pytest.raises(EngineClosedError, match="while it was opening"):
+        await opening
     await until(lambda: set(threading.enumerate()) <= threads, "the threads to end")
 
 

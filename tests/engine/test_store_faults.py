@@ -317,13 +317,16 @@ async def test_two_engines_converge_through_random_faults(path, seed):
                 make_faulty(store, random.Random(chance.random()))
             await asyncio.gather(*map(send, run_ids))
 
-            async def enough():
-                at_work = await engines[0].list_runs(status=["pending", "running", "suspended"])
-                return not at_work or sum(len(store.faults) for store in stores) >= 60
+            async def at_rest():
+                return not await engines[0].list_runs(status=["pending", "running", "suspended"])
 
-            await until(enough)
+            async def tried_enough():
+                return await at_rest() or sum(len(store.faults) for store in stores) >= 60
+
+            await until(tried_enough)
             for store in stores:
                 store.heal()
+            await until(at_rest, "each run to end or to be blocked")
         async with engines[0], engines[1]:  # a worker that starts tries blocked runs at once
             runs = [await reaches(engines[0], run_id, "completed") for run_id in run_ids]
 
