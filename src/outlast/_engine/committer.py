@@ -4,24 +4,21 @@ There is no batching delay: whatever arrives during one commit forms the next.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import islice
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
-from outlast._engine.threads import Threads
+from outlast._engine.lanes import Answers, Lanes
 from outlast._model.errors import (
     CommitUnknownError,
     EngineClosedError,
     StoreError,
     StoreUnavailableError,
 )
-from outlast.stores.contract import Batch, Claim, Claimed, Committed, Outcome, StateStore, Write
+from outlast.stores.contract import Batch, Claim, Claimed, Outcome, Write
 
 MAX_WRITES_PER_BATCH = 1_024
 _CALLER_RETRY_PAUSES_S = (0.0, 0.1, 0.5, 1.0)
-
-_Answers: TypeAlias = tuple[Sequence[Outcome | StoreError], Claimed | StoreError | None]
 
 
 class Writer(Protocol):
@@ -38,10 +35,9 @@ class Claimant(Protocol):
 
 
 class Committer:
-    def __init__(self, store: StateStore, threads: Threads, namespace: str, sender: str) -> None:
+    def __init__(self, lanes: Lanes, namespace: str, sender: str) -> None:
         self.claimant: Claimant | None = None
-        self._store = store
-        self._threads = threads
+        self._lanes = lanes
         self._namespace = namespace
         self._sender = sender
         self._loop = asyncio.get_running_loop()
@@ -106,16 +102,12 @@ class Committer:
     def _send(self, writes: list[Write]) -> None:
         claim = None if self.claimant is None else self.claimant.take_claim(writes)
         if writes or claim is not None:
-            batch = Batch(self._namespace, self._sender, writes, claim)
-            self._threads.submit(lambda: _commit(self._store.commit, batch), self._done)
+            self._lanes.commit(Batch(self._namespace, self._sender, writes, claim), self._done)
         else:
-            self._done(([], None), None)
+            self._done(([], None))
 
-    def _done(self, answers: _Answers, error: BaseException | None) -> None:
+    def _done(self, answers: Answers) -> None:
         writers, self._committing = self._committing or [], None
-        if error is not None:
-            unknown = CommitUnknownError(f"The commit was interrupted by {error!r}.")
-            answers = [unknown] * len(writers), unknown
         if self._scheduled or self._queue:
             self._scheduled = True
             self._loop.call_soon(self._flush)
@@ -129,20 +121,6 @@ class Committer:
             self.claimant.batch_done(answers[1])
         if interruption is not None:
             raise interruption
-
-
-def _commit(commit: Callable[[Batch], Committed], batch: Batch) -> _Answers:
-    """Halve a batch that fails, so that one write cannot sink the rest."""
-    try:
-        committed = commit(batch)
-        return committed.outcomes, committed.claimed
-    except StoreError as error:
-        parts = len(batch.writes) + (batch.claim is not None)
-        if parts == 1 or isinstance(error, CommitUnknownError | StoreUnavailableError):
-            return [error] * len(batch.writes), None if batch.claim is None else error
-    first, _ = _commit(commit, replace(batch, writes=batch.writes[: parts // 2], claim=None))
-    second, claimed = _commit(commit, replace(batch, writes=batch.writes[parts // 2 :]))
-    return [*first, *second], claimed
 
 
 class _Request:

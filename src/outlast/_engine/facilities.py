@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from outlast._engine import threads
 from outlast._engine.committer import Committer
+from outlast._engine.lanes import Lanes
 from outlast._engine.runtime import Runtime
 from outlast._engine.settings import Settings
 from outlast._engine.threads import NoThreads, Threads
@@ -33,7 +34,8 @@ class Facilities:
         self.step_threads = runtime.threads("outlast-step", settings.max_threads)
         self.readers = self._store_threads("outlast-read", _READER_THREADS)
         self._writer = self._store_threads("outlast-commit", 1)
-        self.committer = Committer(store, self._writer, self.namespace, self.id)
+        lanes = Lanes(store, self._writer, runtime.monotonic)
+        self.committer = Committer(lanes, self.namespace, self.id)
 
     def _store_threads(self, name: str, size: int) -> Threads:
         return self.runtime.threads(name, size) if self.store.blocking else NoThreads()

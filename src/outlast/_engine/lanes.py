@@ -1,0 +1,126 @@
+"""Where a batch is committed: on a thread or, if it is small and the disk is quick, on the loop.
+
+Going to a thread and back costs as much as a sync on a fast disk, and a sequential step would pay
+that every time. Either way the commit is as durable.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from outlast._engine.threads import Threads
+from outlast._model.errors import CommitUnknownError, StoreError, StoreUnavailableError
+from outlast.stores.contract import (
+    Advance,
+    Batch,
+    Claimed,
+    Outcome,
+    Send,
+    Start,
+    StateStore,
+    WouldWait,
+    Write,
+)
+
+_SMALL_BATCH_WRITES = 4
+_SMALL_WRITE_CHARS = 32_000
+_QUICK_S = 0.002
+# A quick commit earns one credit, and a slow one costs one for each _QUICK_S that it took.
+_CREDIT_NEEDED = 4
+_CREDIT_RANGE = (-256, 8)
+
+Answers: TypeAlias = tuple[Sequence[Outcome | StoreError], Claimed | StoreError | None]
+OnDone: TypeAlias = Callable[[Answers], None]
+
+
+class Lanes:
+    def __init__(self, store: StateStore, threads: Threads, monotonic: Callable[[], float]) -> None:
+        self._store = store
+        self._threads = threads
+        self._monotonic = monotonic
+        self._credit = 0
+
+    def commit(self, batch: Batch, on_done: OnDone) -> None:
+        """One batch at a time. `on_done` may be called before this returns."""
+        store = self._store
+        small = store.local and store.blocking and _is_small(batch)
+        if small and self._credit >= _CREDIT_NEEDED and self._commit_on_loop(batch, on_done):
+            return
+
+        def work() -> Answers:
+            began = self._monotonic()
+            answers = self._commit_in_parts(batch)
+            if small:
+                self._judge(batch, began)
+            return answers
+
+        def thread_done(answers: Answers, error: BaseException | None) -> None:
+            on_done(answers if error is None else _unknown(batch, error))
+
+        self._threads.submit(work, thread_done)
+
+    def _commit_on_loop(self, batch: Batch, on_done: OnDone) -> bool:
+        """False if nothing was written, and a thread should take over."""
+        began, batch.may_wait = self._monotonic(), False
+        try:
+            committed = self._store.commit(batch)
+        except BaseException as error:
+            certain = not isinstance(error, CommitUnknownError)
+            if certain and isinstance(error, WouldWait | StoreError):
+                batch.may_wait = True
+                return False
+            on_done(_unknown(batch, error))
+            if not isinstance(error, Exception):
+                raise
+        else:
+            self._judge(batch, began)
+            on_done((committed.outcomes, committed.claimed))
+        return True
+
+    def _judge(self, batch: Batch, began: float) -> None:
+        took_s = self._monotonic() - began
+        least, most = _CREDIT_RANGE
+        if took_s > _QUICK_S:
+            self._credit = max(self._credit - math.ceil(took_s / _QUICK_S), least)
+        elif batch.writes:  # a claim that finds nothing does not touch the disk
+            self._credit = min(self._credit + 1, most)
+
+    def _commit_in_parts(self, batch: Batch) -> Answers:
+        """Halve a batch that fails, so that one write cannot sink the rest."""
+        try:
+            committed = self._store.commit(batch)
+            return committed.outcomes, committed.claimed
+        except StoreError as error:
+            parts = len(batch.writes) + (batch.claim is not None)
+            if parts == 1 or isinstance(error, CommitUnknownError | StoreUnavailableError):
+                return _failed(batch, error)
+        half = parts // 2
+        first, _ = self._commit_in_parts(replace(batch, writes=batch.writes[:half], claim=None))
+        second, claimed = self._commit_in_parts(replace(batch, writes=batch.writes[half:]))
+        return [*first, *second], claimed
+
+
+def _failed(batch: Batch, error: StoreError) -> Answers:
+    return [error] * len(batch.writes), None if batch.claim is None else error
+
+
+def _unknown(batch: Batch, error: BaseException) -> Answers:
+    if not isinstance(error, CommitUnknownError):
+        error = CommitUnknownError(f"The commit was interrupted by {error!r}.")
+    return _failed(batch, error)
+
+
+def _is_small(batch: Batch) -> bool:
+    return len(batch.writes) <= _SMALL_BATCH_WRITES and all(
+        _chars_in(write) <= _SMALL_WRITE_CHARS for write in batch.writes
+    )
+
+
+def _chars_in(write: Write) -> int:
+    if isinstance(write, Advance):
+        chars = len(write.page or "") + sum(len(letter.body) for letter in write.letters)
+        return chars if write.summary is None else chars + len(write.summary.result or "")
+    if isinstance(write, Start):
+        return len(write.input)
+    return len(write.letter.body) if isinstance(write, Send) else 0
