@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
+from weakref import WeakSet
 
 if sys.platform == "win32":
     import msvcrt
@@ -38,6 +39,7 @@ class WorkerLocks:
     def __init__(self, database: Path) -> None:
         self._folder = database.with_name(f"{database.name}-workers")
         self._held: dict[str, int] = {}
+        _to_close_after_fork.add(self)
 
     def acquire(self, worker_id: str) -> None:
         path = self._folder / worker_id
@@ -83,3 +85,16 @@ class WorkerLocks:
                 os.close(descriptor)
         except OSError:
             return False
+
+
+# A forked child, such as a step's process pool, would keep its parent's locks after a kill.
+_to_close_after_fork: WeakSet[WorkerLocks] = WeakSet()
+
+
+def _close_inherited_locks() -> None:
+    for locks in _to_close_after_fork:
+        locks.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_inherited_locks)
