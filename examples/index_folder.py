@@ -14,6 +14,7 @@ import os
 import stat
 import sys
 import sysconfig
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -167,12 +168,12 @@ def summarise(root: str, contents: dict[str, Content | None]) -> Index:
 
 
 async def main(folder: str | None) -> Index:
-    # Look for an unfinished run before working on any: a worker might end it unseen.
     async with Engine(work=False) as client:
         runs = await client.list_runs(workflow=index_folder.name, status=["pending", "running"])
         same = [run.id for run in runs if (await client.get_run(run.id)).input == folder]
-    async with Engine(workflows=[index_folder]) as engine:
-        return await engine.run(index_folder, folder, id=same[0] if same else None)
+    run_id = same[0] if same else uuid.uuid4().hex
+    async with Engine(workflows=[index_folder], only_runs=[run_id]) as engine:
+        return await engine.run(index_folder, folder, id=run_id)
 
 
 if __name__ == "__main__":

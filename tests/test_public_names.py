@@ -2,13 +2,15 @@
 
 import outlast
 import outlast.stores
+import outlast.testing
 import outlast.transports
 
 
 def test_the_engine_exports_exactly_these_names():
     assert set(outlast.__all__) == {
         *("Engine", "SyncEngine", "Run", "SyncRun", "RawJson", "Duration", "Status"),
-        *("workflow", "Workflow", "workflows_in", "Context", "Signal", "Backoff"),
+        *("workflow", "Workflow", "workflows_in", "name_and_version"),
+        *("Context", "Signal", "Backoff"),
         *("current_step", "StepInfo", "StepRecord", "TimelineItem", "RunHistory"),
         *("RunResult", "RunInfo", "RunSummary", "ErrorInfo", "Wait"),
         *("OutlastError", "FatalError", "StepError", "SerializationError", "HistoryError"),
@@ -20,6 +22,16 @@ def test_the_engine_exports_exactly_these_names():
     }
     assert set(outlast.stores.__all__) == {"StateStore", "SqliteStore"}
     assert set(outlast.transports.__all__) == {"Transport", "MemoryTransport"}
+
+
+def test_the_test_kit_exports_exactly_these_names():
+    assert {name for name in outlast.testing.__all__ if getattr(outlast.testing, name)} == {
+        *("create_test_engine", "TestEngine", "MutableClock", "fail_once", "fail_times"),
+        *("assert_run_status", "assert_output", "assert_step_attempts", "assert_steps_ran"),
+        *("recorded_steps", "capture_history", "parse_run_history", "assert_replayable"),
+        *("Resumable", "ResumeWarning"),
+    }
+    assert not hasattr(outlast.testing, "nothing")
 
 
 def test_every_exported_error_is_an_outlast_error():

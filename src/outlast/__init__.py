@@ -33,7 +33,7 @@ from outlast._model.runs import ErrorInfo, RawJson, RunInfo, RunResult, RunSumma
 from outlast._model.status import Status
 from outlast._model.timeline import StepRecord, TimelineItem
 from outlast._workflow.context import Context
-from outlast._workflow.definition import Workflow, workflow, workflows_in
+from outlast._workflow.definition import Workflow, name_and_version, workflow, workflows_in
 from outlast._workflow.steps import Backoff, StepInfo, current_step
 
 __all__ = [
@@ -80,6 +80,7 @@ __all__ = [
     "Workflow",
     "WorkflowCodeError",
     "current_step",
+    "name_and_version",
     "workflow",
     "workflows_in",
 ]

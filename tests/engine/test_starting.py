@@ -300,3 +300,10 @@ async def test_a_caller_is_told_when_no_worker_serves_the_run(url, caplog):
             assert await waiting == 2
             assert (await client.get_run(run.id)).served
         assert not (await client.get_run(run.id)).served
+
+
+async def test_a_worker_for_named_runs_leaves_the_others_alone(url):
+    async with Engine(url, workflows=[doubling], only_runs=["mine"]) as engine:
+        other = await engine.start(doubling, 1, priority=9)
+        assert await engine.run(doubling, 2, id="mine") == 4
+        assert await other.status() == "pending"

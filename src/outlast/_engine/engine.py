@@ -74,6 +74,7 @@ class Engine:
         namespace: str = "default",
         work: bool = True,
         transport: Transport | None = None,
+        only_runs: Iterable[str] | None = None,
         max_runs: int = 1_000,
         max_threads: int = 64,
         lease: Duration = 30,
@@ -86,6 +87,7 @@ class Engine:
         self._runtime = _runtime or Runtime()
         self._settings = Settings(
             namespace=check_name(namespace, "namespace"),
+            only_runs=None if only_runs is None else _run_ids(only_runs),
             max_runs=max_runs,
             max_threads=max_threads,
             lease_s=to_seconds(lease, "lease"),
@@ -395,6 +397,12 @@ class Engine:
 
 def _optional_seconds(duration: Duration | None, what: str) -> float | None:
     return None if duration is None else to_seconds(duration, what)
+
+
+def _run_ids(given: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InvalidOptionError(f"only_runs is {given!r:.60}. Give a list of run ids.")
+    return tuple(dict.fromkeys(check_name(each, "run id") for each in given))
 
 
 def _statuses(given: Status | str | Iterable[Status | str]) -> list[Status]:

@@ -11,6 +11,7 @@ from outlast._model.timeline import StepRecord
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     namespace: str
+    only_runs: tuple[str, ...] | None
     max_runs: int
     max_threads: int
     lease_s: float

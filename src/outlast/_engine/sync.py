@@ -32,13 +32,10 @@ def _blocking(
 
 
 def _taking_options_of(
-    engine_class: Callable[P, Engine],
-) -> Callable[Concatenate["SyncEngine", P], None]:
-    def __init__(self: "SyncEngine", /, *args: P.args, **options: P.kwargs) -> None:
-        self._engine = engine_class(*args, **options)
-        self._lock = threading.Lock()
-
-    return __init__
+    _engine_class: Callable[P, Engine],
+) -> Callable[[Callable[..., None]], Callable[Concatenate["SyncEngine", P], None]]:
+    """For type checkers, so that the options are written out once."""
+    return lambda method: method
 
 
 class SyncEngine:
@@ -47,12 +44,13 @@ class SyncEngine:
     The engine runs on a thread of its own, from `with`, `open()` or the first call until `close()`.
     """
 
-    _engine: Engine
-    _lock: threading.Lock
     _host: Host | None = None
     _closed = False
 
-    __init__ = _taking_options_of(Engine)
+    @_taking_options_of(Engine)
+    def __init__(self, /, *args: Any, **options: Any) -> None:
+        self._engine: Engine = Engine(*args, **options)
+        self._lock: threading.Lock = threading.Lock()
 
     def __enter__(self) -> Self:
         self.open()

@@ -77,6 +77,7 @@ class Worker:
         claim = Claim(
             workflows=self._registry.keys(),
             limit=max(0, min(self._room(), _RUNS_PER_CLAIM)),
+            only=self._facilities.settings.only_runs,
             reap=self._reap_wanted,
             # Frees what a claim with an unknown outcome may have given this worker.
             holding=list(self.drivers) if self._audit_wanted else None,

@@ -209,6 +209,12 @@ def workflows_in(module: ModuleType) -> list[AnyWorkflow]:
     return list({id(each): each for each in vars(module).values() if is_workflow(each)}.values())
 
 
+def name_and_version(workflow: AnyWorkflow) -> tuple[str, str]:
+    """What a workflow, a function or a class, is recorded as unless `register` overrides it."""
+    definition = definition_of(workflow)
+    return definition.name, definition.version
+
+
 def definition_of(
     given: object,
     *,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from outlast import Engine, workflows_in
+from outlast import Engine, name_and_version, workflows_in
 from outlast.cli._exits import Mistake
 from outlast.cli._modules import import_module, split_target
 
@@ -36,7 +36,7 @@ class Catalog:
         self._module = import_module(module)
         self.factory = build = None if factory is None else _load_factory(factory)
         self._entries = [
-            Entry(*_identity(each), each, build if isinstance(each, type) else None)
+            Entry(*name_and_version(each), each, build if isinstance(each, type) else None)
             for each in workflows_in(self._module)
         ]
         if not self._entries:
@@ -85,12 +85,6 @@ class Catalog:
     def register(self, engine: Engine, name: str) -> None:
         for entry in self.versions_of(name):
             engine.register(entry.workflow, factory=entry.factory)
-
-
-def _identity(workflow: Any) -> tuple[str, str]:
-    # A class has no `name` and `version` of its own, so both kinds are read from the mark.
-    marked = workflow.__outlast_workflow__
-    return marked.name, marked.version
 
 
 def _load_factory(target: str) -> Callable[[Any], object]:

@@ -79,7 +79,13 @@ async def _take_to_rest(
         return info, None
     steps_done = 0 if is_new else await _steps_done(client, info.id)
     progress = Progress(info.id, steps_done)
-    worker = Engine(client.store, namespace=namespace, on_step=progress.on_step, drain_timeout=0)
+    worker = Engine(
+        client.store,
+        namespace=namespace,
+        only_runs=[info.id],
+        on_step=progress.on_step,
+        drain_timeout=0,
+    )
     request.catalog.register(worker, request.name)
     with first_interrupt() as interrupted, progress:
         if is_new:

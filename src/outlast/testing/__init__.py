@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from outlast.testing._histories import assert_replayable, capture_history
     from outlast.testing._stubs import fail_once, fail_times
     from outlast.testing._test_engine import TestEngine, create_test_engine
-    from outlast.testing.resuming import Resumable
+    from outlast.testing.resuming import Resumable, ResumeWarning
 
 __all__ = [
     "MutableClock",
     "Resumable",
+    "ResumeWarning",
     "TestEngine",
     "assert_output",
     "assert_replayable",
@@ -39,6 +40,7 @@ __all__ = [
 _HOMES = {
     "MutableClock": "._clock",
     "Resumable": ".resuming",
+    "ResumeWarning": ".resuming",
     "TestEngine": "._test_engine",
     "assert_output": "._assertions",
     "assert_replayable": "._histories",
