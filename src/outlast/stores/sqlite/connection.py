@@ -30,18 +30,23 @@ _COMPLAIN_EVERY_S = 10.0
 logger = logging.getLogger("outlast")
 
 
+def connect(uri: str, where: str) -> sqlite3.Connection:
+    try:
+        db = sqlite3.connect(
+            uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True
+        )
+    except sqlite3.Error as error:
+        raise _explain(error, where) from None
+    db.text_factory = _decode
+    return db
+
+
 class Connection:
-    def __init__(self, uri: str, where: str) -> None:
+    def __init__(self, db: sqlite3.Connection, where: str) -> None:
+        self._db = db
         self._where = where
         self._lock = threading.Lock()
         self._closed = False
-        try:
-            self._db = sqlite3.connect(
-                uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True
-            )
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
-        self._db.text_factory = _decode
 
     def run(
         self, work: Callable[[sqlite3.Connection], T], begin: str | None = None, wait: bool = True
@@ -55,7 +60,7 @@ class Connection:
                 return self._attempt(work, begin)
             except sqlite3.Error as error:
                 if _code(error) & 0xFF not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
-                    raise self._explain(error) from None
+                    raise _explain(error, self._where) from None
             finally:
                 self._lock.release()
             if not wait:
@@ -69,9 +74,13 @@ class Connection:
         raise WouldWait
 
     def close(self) -> None:
-        self._closed = True
         with self._lock:
-            self._db.close()
+            if not self._closed:
+                self._closed = True
+                self._dispose(self._db)
+
+    def _dispose(self, db: sqlite3.Connection) -> None:
+        db.close()
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T], begin: str | None) -> T:
         db = self._db
@@ -97,25 +106,24 @@ class Connection:
                 with contextlib.suppress(sqlite3.Error):
                     db.execute("ROLLBACK")
 
-    def _explain(self, error: sqlite3.Error) -> StoreError:
-        code, where = _code(error), self._where
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE):
-            return StoreFullError(
-                f"Cannot write to {where}: the disk is full or refuses the write ({error}). "
-                "Nothing stored was harmed. Free some space and try again."
-            )
-        match code & 0xFF:
-            case sqlite3.SQLITE_NOTADB:
-                return StoreError(f"{where} is not an Outlast database. Give another path.")
-            case sqlite3.SQLITE_CORRUPT:
-                return StoreError(f"{where} is damaged ({error}). Restore a backup.")
-            case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
-                return StoreError(
-                    f"Cannot use {where} ({error}). It and its folder must be writable."
-                )
-            case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_NOMEM:
-                return StoreUnavailableError(f"Cannot use {where} just now ({error}).")
-        return StoreError(f"{where} refused a statement: {error}.")
+
+def _explain(error: sqlite3.Error, where: str) -> StoreError:
+    code = _code(error)
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE):
+        return StoreFullError(
+            f"Cannot write to {where}: the disk is full or refuses the write ({error}). "
+            "Nothing stored was harmed. Free some space and try again."
+        )
+    match code & 0xFF:
+        case sqlite3.SQLITE_NOTADB:
+            return StoreError(f"{where} is not an Outlast database. Give another path.")
+        case sqlite3.SQLITE_CORRUPT:
+            return StoreError(f"{where} is damaged ({error}). Restore a backup.")
+        case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+            return StoreError(f"Cannot use {where} ({error}). It and its folder must be writable.")
+        case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_NOMEM:
+            return StoreUnavailableError(f"Cannot use {where} just now ({error}).")
+    return StoreError(f"{where} refused a statement: {error}.")
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -22,8 +22,8 @@ from outlast.stores.contract import (
     StoredRun,
     WorkerRecord,
 )
-from outlast.stores.sqlite import claims, reads, schema, writes
-from outlast.stores.sqlite.connection import OLDEST_SQLITE, Connection
+from outlast.stores.sqlite import claims, memory, reads, schema, writes
+from outlast.stores.sqlite.connection import OLDEST_SQLITE, Connection, connect
 from outlast.stores.sqlite.locks import WorkerLocks
 from outlast.stores.sqlite.padding import LogPadding
 from outlast.stores.sqlite.watcher import Watcher
@@ -31,6 +31,9 @@ from outlast.stores.sqlite.watcher import Watcher
 T = TypeVar("T")
 
 Setup: TypeAlias = Literal["always", "if-empty", "never"]
+
+# On macOS, a plain fsync leaves data in the drive's cache.
+_PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY"
 
 # While someone else holds the write lock nobody can renew a lease. After such a wait, the other
 # workers get this long to do so.
@@ -56,7 +59,7 @@ class SqliteStore(StateStore):
         # Resolved, so that every process finds the same lock files.
         self.path = None if path is None else Path(os.path.realpath(Path(path).expanduser()))
         self.blocking = path is not None
-        self._where = "the in-memory database" if path is None else f'"{os.fspath(path)}"'
+        self._where = memory.WHERE if path is None else f'"{os.fspath(path)}"'
         self._setup = setup
         self._clock = clock
         self._trust_leases_until = 0.0
@@ -76,49 +79,47 @@ class SqliteStore(StateStore):
                     f"This Python has SQLite {sqlite3.sqlite_version}, and Outlast needs "
                     f"{'.'.join(map(str, OLDEST_SQLITE))} or later. Use a newer Python build."
                 )
-            uri = self._uri()
+            if self.path is None:
+                self._reader = self._writer = memory.MemoryConnection()
+                return
+            uri = self._uri(self.path)
             try:
-                self._writer = writer = Connection(uri, self._where)
-                self._prepare(writer)
+                self._writer = Connection(connect(uri, self._where), self._where)
+                self._prepare(self._writer)
                 # A connection of its own, so that reads never queue behind a sync.
-                self._reader = writer if self.path is None else Connection(uri, self._where)
+                self._reader = Connection(connect(uri, self._where), self._where)
             except BaseException:
                 self.close()
                 raise
 
-    def _uri(self) -> str:
-        if self.path is None:
-            return "file::memory:"
+    def _uri(self, path: Path) -> str:
         try:
-            if self.path.is_dir():
+            if path.is_dir():
                 raise StoreError(f"{self._where} is a folder. Give the path of a database file.")
-            if self._setup == "never" and not self.path.exists():
+            if self._setup == "never" and not path.exists():
                 raise StoreError(f"There is no database at {self._where}. Check the path.")
-            if not self.path.parent.is_dir():
+            if not path.parent.is_dir():
                 raise StoreError(f"The folder of {self._where} does not exist. Create it first.")
             # SQLite takes a file of one byte for an empty database, and would overwrite it.
-            if self.path.exists() and self.path.stat().st_size == 1:
+            if path.exists() and path.stat().st_size == 1:
                 raise StoreError(f"{self._where} is not an Outlast database. Give another path.")
         except OSError as error:
             raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
-        return self.path.as_uri()
+        return path.as_uri()
 
     def _prepare(self, writer: Connection) -> None:
         """Look before writing anything, so that a file that is refused stays as it was."""
         version = writer.run(self._accepted_version, "BEGIN")
-        if self.path is not None:
-            mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
-            if mode != [("wal",)]:
-                raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
-            # On macOS, a plain fsync leaves data in the drive's cache.
-            for pragma in ("synchronous = FULL", "fullfsync = ON", "temp_store = MEMORY"):
-                writer.run(lambda db: db.execute(f"PRAGMA {pragma}").fetchall())  # noqa: B023
+        mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
+        if mode != [("wal",)]:
+            raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
+        writer.run(lambda db: db.executescript(_PRAGMAS))
         if version < len(schema.MIGRATIONS):
             writer.run(lambda db: schema.migrate(db, self._where), "BEGIN IMMEDIATE")
 
     def _accepted_version(self, db: sqlite3.Connection) -> int:
         version = schema.stored_version(db, self._where)
-        if self.path is None or self._setup == "always":
+        if self._setup == "always":
             return version
         has_tables = bool(db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall())
         if version == 0 and (has_tables or self._setup == "never"):
