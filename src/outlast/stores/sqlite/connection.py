@@ -86,8 +86,8 @@ class Connection:
         db = self._db
         if begin is None:
             return work(db)
-        db.execute(begin)
         try:
+            db.execute(begin)
             result = work(db)
             try:
                 db.execute("COMMIT")
