@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from outlast import RunBlockedError, Status, WorkflowCodeError, current_step
+from outlast import RunBlockedError, SerializationError, Status, WorkflowCodeError, current_step
 from tests.support.waiting import until
 from tests.workflow.helpers import (
     echo,
@@ -248,6 +248,15 @@ async def test_a_forgotten_await_is_logged_with_its_line(caplog):
     await run(body)
     line = place(body, "ctx.step").strip("()")
     assert caplog.messages == [f'Run "r" never awaited ctx.step(echo) at {line}.']
+
+
+@pytest.mark.parametrize("wrap", [lambda call: call, lambda call: {"total": call}])
+async def test_returning_a_step_without_awaiting_it_names_the_await(wrap):
+    async def body(ctx):
+        return wrap(ctx.step(echo, 1))
+
+    with pytest.raises(SerializationError, match="Put `await` before"):
+        await run(body)
 
 
 async def test_a_class_that_cannot_be_built_blocks():

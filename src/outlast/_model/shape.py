@@ -1,7 +1,7 @@
 """Refuses cycles, deep nesting and huge values before anything sets out to encode them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
@@ -113,6 +113,11 @@ def _leaf_size(value: object) -> int:
         raise Refusal(
             f"is an iterator ({type(value).__name__}), which can be read only once",
             "Collect its items in a list.",
+        )
+    if isinstance(value, Awaitable):
+        raise Refusal(
+            f"is an awaitable ({type(value).__name__}), not its result",
+            "Put `await` before the call that made it.",
         )
     return 1
 

@@ -166,7 +166,7 @@ def _shape_of(function: Callable[..., object]) -> StepShape:
         if inspect.iscoroutine(function):
             function.close()
         raise WorkflowCodeError(
-            f"ctx.step was given a {type(function).__name__}, not a function. "
+            f"ctx.step was given a value of type {type(function).__name__}, not a function. "
             "Write ctx.step(fn, arg), not ctx.step(fn(arg))."
         )
     name = getattr(function, "__name__", type(function).__name__)
