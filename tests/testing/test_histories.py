@@ -2,7 +2,13 @@ import json
 
 import pytest
 
-from outlast import HistoryError, NonDeterminismError, WorkflowCodeError, workflow
+from outlast import (
+    HistoryError,
+    InvalidOptionError,
+    NonDeterminismError,
+    WorkflowCodeError,
+    workflow,
+)
 from outlast.testing import (
     assert_replayable,
     assert_steps_ran,
@@ -69,7 +75,9 @@ async def test_history_replays_after_a_formatter_has_been_over_it(history):
     ids=["renamed", "reordered", "removed", "added", "argument"],
 )
 async def test_change_is_shown_with_position_sides_and_line(history, steps, recorded, now):
-    with pytest.raises(NonDeterminismError, match=r"test_histories\.py:2[34]\)") as caught:
+    line = step_that_must_not_run.__code__.co_firstlineno + 8  # of the step; the sleep follows
+    site = rf"test_histories\.py:({line}|{line + 1})\)"
+    with pytest.raises(NonDeterminismError, match=site) as caught:
         await assert_replayable(checkout_of(*steps), history)
     assert f"  recorded: {recorded}\n  now:      {now}\n" in str(caught.value)
     assert "ctx.patched" in str(caught.value)
@@ -224,3 +232,8 @@ async def test_class_that_lacks_its_factory_is_blocked_with_the_reason(outlast_e
     result = await outlast_engine.run(Subscription, 1)
     assert result.status == "blocked"
     assert "gateway" in result.error.message
+
+
+async def test_capturing_from_the_test_engine_points_to_its_engine(outlast_engine):
+    with pytest.raises(InvalidOptionError, match=r"Give t\.engine"):
+        await capture_history(outlast_engine, "o1")

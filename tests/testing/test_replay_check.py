@@ -343,3 +343,28 @@ async def test_step_that_is_awaited_later_passes(outlast_engine):
 
     await outlast_engine.run(later, id="l")
     assert (await outlast_engine.finish("l")).output == 1
+
+
+async def test_step_that_changes_its_argument_is_named_as_a_cause(outlast_engine):
+    def add_item(items):
+        items.append("book")
+
+    @workflow
+    async def fill(ctx):
+        items = []
+        await ctx.step(add_item, items)
+        return items
+
+    with pytest.raises(AssertionError, match="a step changes an object that the body gave it"):
+        await outlast_engine.run(fill)
+
+
+async def test_patience_is_for_each_replay_and_not_for_all_together():
+    @workflow
+    async def slow(ctx):
+        began = time.time()
+        time.sleep(0.08)
+        ctx.log.info("took %s", time.time() - began)
+
+    async with create_test_engine(patience=2) as t:
+        assert (await t.run(slow)).status == "completed"

@@ -16,7 +16,8 @@ from types import FrameType
 from typing import Any
 
 from outlast.testing._frames import at_site, awaiters, callers, is_users, package_of
-from outlast.transports.contract import RemoteTask
+from outlast.testing._mocks import with_plain_result
+from outlast.transports.contract import Handler, RemoteTask
 from outlast.transports.memory import MemoryTransport
 
 _ASYNC_GATES = ("asyncio.locks", "asyncio.queues")
@@ -36,6 +37,9 @@ class WatchedTransport(MemoryTransport):
 
     def has_handler(self, name: str) -> bool:
         return name in self._handlers
+
+    def handle(self, name: str, handler: Handler) -> None:
+        super().handle(name, with_plain_result(handler))
 
     async def dispatch(self, task: RemoteTask) -> None:
         self.dispatched.add(task.name)

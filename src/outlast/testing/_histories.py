@@ -25,12 +25,17 @@ from outlast._workflow.definition import (
 )
 from outlast._workflow.faults import Fault
 from outlast._workflow.replay import close_soon, replay
+from outlast.testing._mocks import seeing_through_mocks
 
 __tracebackhide__ = True
 
 
 async def capture_history(engine: Engine, id: str) -> RunHistory | None:
     """All that a run has recorded so far, or None if there is no such run."""
+    if not isinstance(engine, Engine):
+        raise InvalidOptionError(
+            f"The engine is a {type(engine).__name__}. Give t.engine, or an open Engine."
+        )
     try:
         return await engine.get_history(id)
     except RunNotFoundError:
@@ -61,7 +66,7 @@ async def assert_replayable(
     else:
         definition = _serving(wf, history, factory)
     try:
-        await _replay(await _built(definition), history)
+        await _replay(seeing_through_mocks(await _built(definition)), history)
     except Fault as fault:
         raise _error_for(fault, definition, history) from fault.__cause__
 

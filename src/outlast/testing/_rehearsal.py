@@ -19,6 +19,7 @@ from outlast._workflow.definition import Definition
 from outlast._workflow.faults import Fault
 from outlast._workflow.sites import format_site
 from outlast.testing._disturbing import Disturbance, Trial, trials
+from outlast.testing._patience import Watch
 from outlast.testing._readings import Readings
 
 _TURNS_IN_ALL_TRIALS = 20_000
@@ -31,7 +32,8 @@ def differs_message(run_id: str, definition: Definition, difference: str, sites:
     cause = (
         f"The body reads {' and '.join(sites)}."
         if sites
-        else "The body depends on something that changes, such as the clock, chance or a global."
+        else "The body depends on something that changes, such as the clock, chance or a global, "
+        "or a step changes an object that the body gave it."
     )
     return (
         f'Run "{run_id}" of {definition.name} would not survive a restart: its replay differs.\n'
@@ -58,14 +60,16 @@ class Rehearsal:
         self._turns = list(turns_of(history._journal))
         self._readings = Readings()
 
-    async def problem(self) -> str | None:
-        """What the test should fail with, if anything."""
-        problem = await self._try(Trial(0))
+    async def problem(self, watch: Callable[[], Watch]) -> str | None:
+        """What the test should fail with, if anything. Each replay gets a `watch` of its own."""
+        async with watch():
+            problem = await self._try(Trial(0))
         if problem is None and self._readings.sites:
             count = max(_FEWEST_TRIALS, _TURNS_IN_ALL_TRIALS // len(self._turns))
             for trial in islice(trials(), count):
-                if problem := await self._try(trial):
-                    break
+                async with watch():
+                    if problem := await self._try(trial):
+                        break
         return problem
 
     async def _try(self, trial: Trial) -> str | None:

@@ -62,8 +62,8 @@ class ReplayCheck:
             return f'The replay of run "{run_id}" did not end.'
 
         if history._journal:
-            async with self._engine.patience.watch(explain):
-                problem = await Rehearsal(definition, history).problem()
+            patience = self._engine.patience
+            problem = await Rehearsal(definition, history).problem(lambda: patience.watch(explain))
             if problem is not None:
                 return problem
         if reason and "\n  recorded: " in reason:

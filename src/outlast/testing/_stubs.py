@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import check_name
 from outlast._workflow.definition import Definition
+from outlast.testing._mocks import with_plain_result
 
 T = TypeVar("T")
 
@@ -66,9 +67,9 @@ class Stubs:
     def function_for(self, name: str, real: Callable[..., Any]) -> Callable[..., Any]:
         if name not in self._functions:
             self._ran_unstubbed.add(name)
-            return real
+            return _in_place_of(real)
         self._used.add(name)
-        return _with_arguments_of(real, self._functions[name])
+        return _in_place_of(real, self._functions[name])
 
     def unused(self) -> list[str]:
         return [name for name in self._functions if name not in self._used]
@@ -101,11 +102,14 @@ def _name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _with_arguments_of(real: Callable[..., Any], stub: Callable[..., Any]) -> Callable[..., Any]:
+def _in_place_of(
+    real: Callable[..., Any], stub: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
     """`functools.partial` is how a step is given keywords, so its stub gets them too."""
     if not isinstance(real, functools.partial):
-        return stub
-    return functools.partial(_with_arguments_of(real.func, stub), *real.args, **real.keywords)
+        return with_plain_result(real if stub is None else stub)
+    inner = _in_place_of(real.func, stub)
+    return real if inner is real.func else functools.partial(inner, *real.args, **real.keywords)
 
 
 def _names_in(definition: Definition) -> Iterator[str]:

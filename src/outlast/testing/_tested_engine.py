@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 from outlast._engine.engine import Engine
+from outlast._engine.registry import Registry
 from outlast._engine.worker import Worker
 from outlast._model.durations import Duration
 from outlast._model.errors import EngineClosedError
@@ -14,6 +15,7 @@ from outlast._workflow.definition import Definition
 from outlast.stores.contract import LoadedRun, RunQuery, StateStore, StoredRun
 from outlast.testing._frames import at_site, awaiters
 from outlast.testing._handlers import WatchedTransport
+from outlast.testing._mocks import seeing_through_mocks
 from outlast.testing._patience import Patience
 from outlast.testing._reports import standing_of, waits_of
 from outlast.testing._runtime import VirtualRuntime
@@ -23,6 +25,12 @@ __tracebackhide__ = True
 _LEASE_S = 365_000 * 86_400  # no tick outlasts it
 _LOOPS_FROM_MOVES = 20
 _MAX_LINES = 10
+
+
+class _TestRegistry(Registry):
+    def add(self, definition: Definition) -> None:
+        super().add(definition)  # first, so that the copy shares the codecs that this works out
+        super().add(seeing_through_mocks(definition))
 
 
 class EngineUnderTest(Engine):
@@ -45,6 +53,7 @@ class EngineUnderTest(Engine):
             drain_timeout=0,
             _runtime=runtime,
         )
+        self._registry = _TestRegistry()
         self._opening = asyncio.Lock()
 
     @property
