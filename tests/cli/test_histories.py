@@ -69,7 +69,7 @@ def test_export_refuses_a_place_that_is_no_good(orders, project, ask, out, phras
 
 
 def test_export_of_a_damaged_run_writes_nothing(orders, project, ask):
-    project.sql("UPDATE outlast_runs SET input = '{junk'")
+    project.sql("UPDATE outlast_inputs SET input = '{junk'")
     ask("export", "order-10", "--out", "h.json").assert_refused(3, "damaged")
     assert "h.json" not in project.files()
 

@@ -129,7 +129,7 @@ def test_show_keeps_a_long_run_short_unless_asked(ask):
     [
         ("UPDATE outlast_journal SET entries = 'junk'", "Output    6"),
         ("UPDATE outlast_journal SET entries = x'ff00'", "Output    6"),
-        ("UPDATE outlast_runs SET input = '{junk'", "Output    6"),
+        ("UPDATE outlast_inputs SET input = '{junk'", "Output    6"),
         ("UPDATE outlast_runs SET result = '{junk'", "double(number=2)"),
     ],
 )

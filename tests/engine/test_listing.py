@@ -79,7 +79,8 @@ async def test_one_undecodable_row_spoils_no_listing(url, path, column, damage):
     async with Engine(url, workflows=[doubling]) as engine:
         await engine.run(doubling, 1, id="damaged")
         await engine.run(doubling, 2, id="sound")
-        sql(path, f"UPDATE outlast_runs SET {column} = {damage} WHERE id = 'damaged'")
+        table = "outlast_inputs" if column == "input" else "outlast_runs"
+        sql(path, f"UPDATE {table} SET {column} = {damage} WHERE rowid = 1")
         assert await ids(engine) == ["sound", "damaged"]
         assert (await engine.get_run("damaged")).status == "completed"
 

@@ -202,7 +202,7 @@ def test_delete_removes_a_run_with_all_that_it_owns_and_nothing_else(store):
     store.delete("default", ["x", "nope"])
     assert write(store, "a", advance(run, page="late", page_number=1)) == [Verdict.STALE]
     if store.path is not None:
-        for table in ("runs", "journal", "mail", "tags"):
+        for table in ("runs", "inputs", "journal", "mail", "tags"):
             assert sql(store.path, f"SELECT count(*) FROM outlast_{table}") == [(1,)]
 
     write(store, "a", start("x"))
@@ -229,3 +229,28 @@ def test_a_closed_store_says_so(store):
     store.close()
     with pytest.raises(StoreUnavailableError, match="not open"):
         store.load("default", "x")
+
+
+@pytest.mark.parametrize("mail_races_the_release", [False, True])
+def test_mail_waits_for_a_blocked_runs_next_try(store, clock, mail_races_the_release):
+    run = own(store, "a", "x")
+    block = advance(run, summary=Summary(Status.BLOCKED, "1"), release=Release(clock.now + 5, 0))
+    send = Send("x", Letter("1", "hello"))
+    write(store, "a", *([send, block] if mail_races_the_release else [block, send]))
+    assert claim(store, "b").runs == []
+
+    clock.now += 5
+    assert [mail.body for mail in claim(store, "b").mail["x"]] == ["hello"]
+
+
+def test_a_change_of_status_does_not_write_the_input_again(tmp_path):
+    with contextlib.closing(SqliteStore(tmp_path / "runs.db")) as store:
+        store.open()
+        join(store, "a")
+        write(store, "a", Start(run_id="x", workflow="job", version="1", input="1" * 2_000_000))
+        sql(store.path, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+        (run,) = claim(store, "a").runs
+        write(store, "a", advance(run, summary=SUSPENDED, release=Release(None, 0)))
+        [(_, pages_written, _)] = sql(store.path, "PRAGMA wal_checkpoint")
+        assert pages_written < 50  # the input alone has 500

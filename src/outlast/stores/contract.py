@@ -63,7 +63,7 @@ class Start:
 
 @dataclass(slots=True)
 class Send:
-    """Add mail, which makes the run due: `APPLIED`, `DUPLICATE`, `NOT_FOUND` or `FINISHED`."""
+    """Add mail, which wakes a suspended run: `APPLIED`, `DUPLICATE`, `NOT_FOUND` or `FINISHED`."""
 
     run_id: str
     letter: Letter
@@ -79,7 +79,7 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    """Give a run up. It is due at `wake_at`, or at once if it has mail beyond `mail_known`."""
+    """Give a run up until `wake_at`. If suspended, it is due at once for mail past `mail_known`."""
 
     wake_at: float | None
     mail_known: int

@@ -12,6 +12,10 @@ from outlast._model.mail import Letter
 from outlast._model.status import TERMINAL, TRANSITIONS, Status
 from outlast.stores.contract import Advance, Send, Start, Verdict, Write
 
+# Mail does not hurry these. A run that has yet to begin keeps its delay. A blocked one keeps its
+# back-off: mail cannot mend it, and each try replays its journal and reads all of its mail.
+_DEAF_TO_MAIL = frozenset({Status.PENDING, Status.BLOCKED})
+
 
 @dataclass(slots=True, eq=False)
 class Head:
@@ -76,8 +80,7 @@ class Plan:
         if head is None:
             return Verdict.NOT_FOUND
         verdict = self._post(head, write.letter)
-        # A run that has yet to begin keeps its delay, and finds the mail when it does.
-        if verdict is Verdict.APPLIED and head.owner is None and head.status is not Status.PENDING:
+        if verdict is Verdict.APPLIED and head.owner is None and head.status not in _DEAF_TO_MAIL:
             head.ready = True
         return verdict
 
@@ -108,7 +111,8 @@ class Plan:
             if write.release is not None and head.status not in TERMINAL:
                 self._wake(head, write.release.wake_at)
                 # Compare-and-set on the counter, so that mail which raced this write is not missed.
-                head.ready |= mail_from_others > write.release.mail_known
+                if mail_from_others > write.release.mail_known:
+                    head.ready |= head.status not in _DEAF_TO_MAIL
             self._change(head)
         return Verdict.APPLIED
 

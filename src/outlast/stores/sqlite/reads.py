@@ -20,7 +20,8 @@ _SUMMARY = f"""
     CAST(r.priority AS INTEGER), r.tags, CAST(r.created_at AS REAL), CAST(r.updated_at AS REAL),
     r.epoch, CAST(r.wake_at AS REAL), r.mail_count > r.mail_consumed,
     EXISTS (SELECT 1 FROM outlast_journal WHERE {SLOTS_OF_RUN}), CAST(r.detail AS TEXT)"""
-WHOLE_RUN = f"{_SUMMARY}, CAST(r.input AS TEXT), CAST(r.result AS TEXT)"
+WHOLE_RUN = f"""{_SUMMARY},
+    (SELECT CAST(input AS TEXT) FROM outlast_inputs WHERE run = r.key), CAST(r.result AS TEXT)"""
 
 _STATUSES = {status.value: status for status in Status}
 

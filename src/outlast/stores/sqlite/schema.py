@@ -36,9 +36,10 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             tags TEXT NOT NULL,
             created_at REAL NOT NULL,
             detail TEXT,
-            input TEXT NOT NULL,
             result TEXT
         )""",
+        # Apart from the run's row, because SQLite writes a whole row again at each change.
+        "CREATE TABLE outlast_inputs (run INTEGER PRIMARY KEY, input TEXT NOT NULL)",
         "CREATE UNIQUE INDEX outlast_runs_id ON outlast_runs (namespace, id)",
         "CREATE INDEX outlast_runs_status ON outlast_runs (namespace, status)",
         """CREATE INDEX outlast_runs_ready

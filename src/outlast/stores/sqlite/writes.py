@@ -17,7 +17,7 @@ _READ_HEADS = f"""
     SELECT r.id, r.{_HEAD}, detail FROM {RUNS_BY_ID}"""
 _INSERT_RUNS = f"""
     INSERT INTO outlast_runs
-    ({_HEAD}, detail, result, namespace, id, workflow, priority, tags, created_at, input)
+    ({_HEAD}, detail, result, namespace, id, workflow, priority, tags, created_at)
     {{rows}}"""
 _UPDATE_RUNS = """
     UPDATE outlast_runs SET
@@ -103,19 +103,12 @@ def _carry_out(db: sqlite3.Connection, plan: Plan, namespace: str, now: float) -
         execute_rows(db, "INSERT INTO outlast_journal {rows}", pages)
     if plan.created:
         runs = [
-            (
-                *_columns(head),
-                namespace,
-                s.run_id,
-                s.workflow,
-                s.priority,
-                to_json(s.tags),
-                now,
-                s.input,
-            )
+            (*_columns(head), namespace, s.run_id, s.workflow, s.priority, to_json(s.tags), now)
             for head, s in plan.created.items()
         ]
         execute_rows(db, _INSERT_RUNS, runs)
+        inputs = [(head.key, start.input) for head, start in plan.created.items()]
+        execute_rows(db, "INSERT INTO outlast_inputs {rows}", inputs)
         tags = [(tag, head.key) for head, start in plan.created.items() for tag in start.tags]
         execute_rows(db, "INSERT OR IGNORE INTO outlast_tags {rows}", tags)
     if plan.changed:
@@ -148,6 +141,7 @@ def delete_runs(db: sqlite3.Connection, namespace: str, run_ids: Sequence[str]) 
     for statement in (
         f"""DELETE FROM outlast_journal WHERE slot IN (
             SELECT slot FROM {RUNS_BY_ID} CROSS JOIN outlast_journal ON {SLOTS_OF_RUN})""",
+        f"DELETE FROM outlast_inputs WHERE run IN (SELECT r.key FROM {RUNS_BY_ID})",
         f"DELETE FROM outlast_mail WHERE run IN (SELECT r.key FROM {RUNS_BY_ID})",
         f"""DELETE FROM outlast_tags WHERE (tag, run) IN (
             SELECT t.value, r.key FROM {RUNS_BY_ID} CROSS JOIN json_each(r.tags) t)""",
