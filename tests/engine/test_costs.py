@@ -3,7 +3,9 @@
 import asyncio
 import collections
 import contextlib
+import cProfile
 import gc
+import pstats
 import sqlite3
 import threading
 import weakref
@@ -95,3 +97,40 @@ async def test_idle_workers_write_nothing_and_do_not_keep_each_other_awake(store
             await until(lambda: len(slow_polls()) >= 2)
             assert db.execute("PRAGMA data_version").fetchall() == version
         assert len(store.batches) < 15
+
+
+async def test_replaying_signals_that_were_read_in_one_turn_is_not_quadratic(url):
+    @workflow
+    async def reading(ctx, count: int):
+        await ctx.wait_for_signal("begin")
+        for _ in range(count):
+            await ctx.wait_for_signal("item")
+        await ctx.wait_for_signal("end")
+
+    async def calls_to_replay(count):
+        async with Engine(url, workflows=[reading]) as engine:
+            run = await engine.start(reading, count)
+            await asyncio.gather(*(run.signal("item") for _ in range(count)))
+            await run.signal("begin")
+            await engine.wait_for_run(run.id, terminal=False)
+        async with Engine(url, workflows=[reading]) as engine:
+            with cProfile.Profile() as profile:
+                await engine.signal(run.id, "end")
+                await engine.wait_for_run(run.id)
+        return pstats.Stats(profile).total_calls
+
+    assert await calls_to_replay(1000) < 8 * await calls_to_replay(250)
+
+
+async def test_a_caller_who_awaits_the_end_does_not_read_the_run_at_each_pause(store):
+    @workflow
+    async def polling(ctx):
+        for number in range(30):
+            await ctx.sleep("1ms")
+            await ctx.step(echo, number)
+
+    reads, get_runs = [], store.get_runs
+    store.get_runs = lambda *arguments: reads.append(arguments) or get_runs(*arguments)
+    async with Engine(store, workflows=[polling]) as engine:
+        await engine.run(polling)
+    assert len(reads) < 15  # of 60 changes of status

@@ -330,7 +330,7 @@ class Driver:
                 )
             )
         elif write.summary or write.mail_consumed:
-            self._worker.waiters.check(self.run.id)
+            self._worker.waiters.reached(self.run.id, summary.status)
         if self._leaving:
             self.abandon()
             return

@@ -46,6 +46,10 @@ class Waiters:
     def ended(self, run: StoredRun) -> None:
         self._offer(run)
 
+    def reached(self, run_id: str, status: Status) -> None:
+        if any(status in wanted for wanted in self._waiting.get(run_id, {}).values()):
+            self.check(run_id)
+
     def check(self, run_id: str) -> None:
         waiting = self._waiting.get(run_id)
         if waiting and not all(future.done() for future in waiting):

@@ -80,6 +80,7 @@ class Body:
         self._fault: faults.Fault | None = None
         # Of the current turn:
         self._recorded: Sequence[Issued] | None = None
+        self._recorded_markers: set[tuple[str, str, int]] | None = None  # made when first asked
         self._issued: dict[Call, None] = {}
         self._markers: list[Marker] = []
         self._withdrawn: list[StepCall] = []
@@ -114,6 +115,7 @@ class Body:
         self.turns += 1
         self.loop.now = max(self.loop.now, event.at)
         self._recorded, self._issued, self._markers = recorded, {}, []
+        self._recorded_markers = None
         try:
             self._apply(event)
             self.loop.run_ready()
@@ -283,10 +285,10 @@ class Body:
         return awaiting_site(self._main and self._main.get_coro())
 
     def _marked(self, kind: str, name: str, n: int = 0) -> bool:
-        return any(
-            isinstance(entry, Marker) and (entry.kind, entry.name, entry.n) == (kind, name, n)
-            for entry in self._recorded or ()
-        )
+        if self._recorded_markers is None:
+            markers = (entry for entry in self._recorded or () if isinstance(entry, Marker))
+            self._recorded_markers = {(each.kind, each.name, each.n) for each in markers}
+        return (kind, name, n) in self._recorded_markers
 
     # What the context builds on
 
