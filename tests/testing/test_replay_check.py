@@ -1,6 +1,7 @@
 import asyncio
 import cProfile
 import datetime as dt
+import gc
 import itertools
 import logging
 import random
@@ -368,3 +369,27 @@ async def test_patience_is_for_each_replay_and_not_for_all_together():
 
     async with create_test_engine(patience=2) as t:
         assert (await t.run(slow)).status == "completed"
+
+
+async def test_code_that_the_garbage_collector_runs_is_no_part_of_a_replay():
+    seen = []
+
+    def time_the_collector(phase, info):  # as Hypothesis and profilers do
+        seen.append(time.time())
+
+    @workflow
+    async def churning(ctx):
+        time.time()
+        return len([[] for _ in range(5_000)])
+
+    began = time.time()
+    gc.callbacks.append(time_the_collector)
+    try:
+        async with create_test_engine() as t:
+            await t.run(churning)
+    finally:
+        gc.callbacks.remove(time_the_collector)
+
+    assert seen
+    assert [each for each in seen if abs(each - began) > 86_400] == []
+    assert gc.isenabled()

@@ -67,6 +67,10 @@ class Disturbance:
 
     def __enter__(self) -> None:
         try:
+            # The collector would run other people's finalisers and callbacks amid the body's code.
+            if gc.isenabled():
+                gc.disable()
+                self._undo.callback(gc.enable)
             self._replace_shared_generator()
             for builtin, namespaces in self._readings.builtins.items():
                 self._replace(builtin, list(namespaces.values()))
