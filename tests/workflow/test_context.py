@@ -7,7 +7,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from outlast import Engine, InvalidDurationError, InvalidOptionError, Signal
+from outlast import (
+    Engine,
+    InvalidDurationError,
+    InvalidOptionError,
+    RunBlockedError,
+    Signal,
+    workflow,
+)
 from tests.workflow.helpers import echo, park, resume, run, serving, start, suspended
 
 
@@ -189,3 +196,32 @@ async def test_a_wait_that_timed_out_or_was_cancelled_takes_no_signal(url):
         for payload in ("first", "second"):
             await client.signal("r", "news", payload)
     assert await resume(url, body) == ["first", "second"]
+
+
+async def test_a_callable_whose_name_is_not_text_is_named_for_its_class(url):
+    class Proxy:
+        __name__ = object()
+
+        def __call__(self):
+            return 1
+
+    @workflow
+    async def proxied(ctx):
+        return await ctx.step(Proxy())
+
+    async with Engine(url, workflows=[proxied]) as engine:
+        run = await engine.start(proxied)
+        assert await run.result(timeout=10) == 1
+        assert [step.name for step in (await engine.get_history(run.id)).steps()] == ["Proxy"]
+
+
+async def test_a_class_that_needs_a_factory_says_so(url):
+    @workflow
+    class Needy:
+        def __init__(self, bank): ...
+
+        async def run(self, ctx): ...
+
+    async with Engine(url, workflows=[Needy]) as engine:
+        with pytest.raises(RunBlockedError, match=r"'bank'.*register\(Needy, factory="):
+            await engine.run(Needy)

@@ -251,13 +251,13 @@ class Driver:
         if not self._feed.has_mail:
             self.effects.await_commit()
         changed = summary != self._summary or bool(self._salvage.outcomes)
-        if not (unwritten.entries or unwritten.mail_consumed or changed or release):
+        if not (unwritten.lines or unwritten.mail_consumed or changed or release):
             self._carry_on()
             return None
         write = Advance(
             run_id=self.run.id,
             epoch=self.run.epoch,
-            page=to_page(unwritten.entries) if unwritten.entries else None,
+            page=to_page(unwritten.lines) if unwritten.lines else None,
             page_number=self._page_number,
             mail_consumed=unwritten.mail_consumed,
             letters=letters,
@@ -346,7 +346,7 @@ class Driver:
         if self._feed.has_events and not self._feed.needs_poll and self._body is not None:
             self.advance()
         elif not (effects.attempts or effects.dispatches or self._feed.has_events):
-            behind = self._feed.unwritten.entries or effects.has_held
+            behind = self._feed.unwritten.lines or effects.has_held
             if self._summary.status is Status.SUSPENDED and not behind:
                 self._rest()
             else:

@@ -11,7 +11,7 @@ from outlast._engine.facilities import Facilities
 from outlast._model.durations import format_seconds
 from outlast._model.errors import HistoryError
 from outlast._model.failures import record_failure
-from outlast._model.journal import Entry, Event
+from outlast._model.journal import Event, to_line
 from outlast._model.mail import Mail, event_in
 from outlast._model.timeline import StepRecord, step_after, step_begun
 from outlast._workflow import faults
@@ -27,7 +27,7 @@ logger = logging.getLogger("outlast")
 
 @dataclass(slots=True)
 class Unwritten:
-    entries: list[Entry] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
     chars: int = 0
     mail_consumed: int | None = None
     outcomes: list[Event] = field(default_factory=list)  # that exist nowhere else
@@ -75,7 +75,7 @@ class Feed:
             due_at, due = body.calls.earliest() or (math.inf, None)
             timer_first = due_at <= now and due_at < min(outcome_at, mail_at)
             full = (
-                len(unwritten.entries) >= _MAX_UNWRITTEN_ENTRIES
+                len(unwritten.lines) >= _MAX_UNWRITTEN_ENTRIES
                 or unwritten.chars >= _MAX_UNWRITTEN_CHARS
             )
             # Mail sent before a deadline beats it, so look for mail before letting a timer fire.
@@ -102,8 +102,10 @@ class Feed:
         call = body.calls.by_number.get(event.n) if event.kind != "signal" else None
         ended = body.ending is not None
         issued = body.turn(event)
-        self.unwritten.entries += (event, *issued)
-        self.unwritten.chars += len(event.value or "")
+        # Now and not in the write, where an entry that cannot be encoded would hold up others.
+        lines = [to_line(event), *map(to_line, issued)]
+        self.unwritten.lines += lines
+        self.unwritten.chars += len(lines[0])
         if self._facilities.settings.on_step is not None and isinstance(call, StepCall):
             begun = step_begun(call.command(), call.issued_at)
             self.unwritten.steps.append(step_after(begun, event))

@@ -140,9 +140,9 @@ def from_line(line: str) -> Entry:
     return entry_from(fields)
 
 
-def to_page(entries: Iterable[Entry]) -> str:
+def to_page(lines: Iterable[str]) -> str:
     """The entries of one write, as the store keeps them."""
-    return "\n".join(map(to_line, entries))
+    return "\n".join(lines)
 
 
 def from_pages(pages: Iterable[str]) -> Iterator[Entry]:

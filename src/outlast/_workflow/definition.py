@@ -111,10 +111,23 @@ class Definition:
         """The body's function. A class is built anew each time, so its state replays too."""
         if not self.is_class:
             return self.target
+        if self.factory is None:
+            self._require_no_arguments()
         instance: Any = self.target() if self.factory is None else self.factory(self.target)
         if inspect.isawaitable(instance):
             instance = await instance
         return instance.run
+
+    def _require_no_arguments(self) -> None:
+        try:
+            inspect.signature(self.target).bind()
+        except TypeError as error:
+            name = self.target.__name__
+            raise WorkflowCodeError(
+                f"{name}() cannot be built: {error}. Use engine.register({name}, factory=...)."
+            ) from None
+        except ValueError:
+            pass  # it has no signature to check
 
 
 class Workflow(Generic[In_contra, Out_co]):

@@ -169,7 +169,8 @@ def _shape_of(function: Callable[..., object]) -> StepShape:
             f"ctx.step was given a value of type {type(function).__name__}, not a function. "
             "Write ctx.step(fn, arg), not ctx.step(fn(arg))."
         )
-    name = getattr(function, "__name__", type(function).__name__)
+    if not isinstance(name := getattr(function, "__name__", None), str):
+        name = type(function).__name__
     signature = None
     positional: tuple[str, ...] = ()
     try:
