@@ -161,6 +161,8 @@ async def test_commits_are_synced_to_a_write_ahead_log(path, monkeypatch):
 
     await use(path)  # the setting is not kept in the file, so each opening must make it
     monkeypatch.setattr(sqlite3, "connect", traced)
+    # No watching thread: two threads on one traced connection can deadlock on the GIL.
+    monkeypatch.setattr(SqliteStore, "watch", lambda *args: lambda: None)
     with contextlib.closing(SqliteStore(path)) as store:
         async with Engine(store, work=False) as engine:
             await engine.start(doubling, 1)
