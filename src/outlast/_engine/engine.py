@@ -13,7 +13,7 @@ from outlast._engine.run import Run
 from outlast._engine.runtime import Runtime
 from outlast._engine.session import Session
 from outlast._engine.settings import Settings, check_count
-from outlast._engine.waiters import run_not_found
+from outlast._engine.waiters import has_reached, run_not_found
 from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import (
     EngineClosedError,
@@ -375,7 +375,7 @@ class Engine:
         finally:
             warning.cancel()
         run = await self._existing(run_id)
-        if run.status in statuses and not (run.status is Status.SUSPENDED and run.has_mail):
+        if has_reached(run, statuses):
             return run
         summary = views.summary_of(run, await self._served())
         raise WaitTimeoutError(f"After {format_seconds(timeout_s or 0)}, {views.describe(summary)}")

@@ -22,6 +22,11 @@ def run_not_found(run_id: str) -> RunNotFoundError:
     return RunNotFoundError(f'Run "{run_id}" was not found. Check the id and the database URL.')
 
 
+def has_reached(run: StoredRun, statuses: Collection[Status]) -> bool:
+    """A suspended run with mail does not count, since it is about to go on."""
+    return run.status in statuses and not (run.status is Status.SUSPENDED and run.has_mail)
+
+
 class Waiters:
     def __init__(self, facilities: Facilities) -> None:
         self.held_here: Collection[str] = ()  # runs whose changes this engine's worker reports
@@ -103,8 +108,6 @@ class Waiters:
         self._facilities.readers.submit(lambda: store.get_runs(namespace, run_ids), on_read)
 
     def _offer(self, run: StoredRun, asked: Callable[[object], bool] = lambda _: True) -> None:
-        if run.status is Status.SUSPENDED and run.has_mail:
-            return  # it is about to go on
         for future, statuses in self._waiting.get(run.id, {}).items():
-            if run.status in statuses and not future.done() and asked(future):
+            if has_reached(run, statuses) and not future.done() and asked(future):
                 future.set_result(run)

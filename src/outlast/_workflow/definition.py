@@ -109,25 +109,20 @@ class Definition:
 
     async def entry_point(self) -> Any:
         """The body's function. A class is built anew each time, so its state replays too."""
-        if not self.is_class:
-            return self.target
-        if self.factory is None:
-            self._require_no_arguments()
-        instance: Any = self.target() if self.factory is None else self.factory(self.target)
-        if inspect.isawaitable(instance):
-            instance = await instance
-        return instance.run
+        return (await self.build()).run if self.is_class else self.target
 
-    def _require_no_arguments(self) -> None:
+    async def build(self) -> Any:
+        """A new instance of a class workflow."""
+        if self.factory is not None:
+            instance = self.factory(self.target)
+            return await instance if inspect.isawaitable(instance) else instance
         try:
-            inspect.signature(self.target).bind()
+            return self.target()
         except TypeError as error:
-            name = self.target.__name__
             raise WorkflowCodeError(
-                f"{name}() cannot be built: {error}. Use engine.register({name}, factory=...)."
-            ) from None
-        except ValueError:
-            pass  # it has no signature to check
+                f'Workflow "{self.name}" cannot be built: {error}. Pass factory=, as in '
+                f"engine.register({self.target.__name__}, factory=...)."
+            ) from error
 
 
 class Workflow(Generic[In_contra, Out_co]):

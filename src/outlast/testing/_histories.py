@@ -1,7 +1,7 @@
 """Replay in CI: capture a run's history, and check today's code against it."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from outlast._engine.engine import Engine
@@ -11,7 +11,6 @@ from outlast._model.errors import (
     NonDeterminismError,
     RunNotFoundError,
     SerializationError,
-    WorkflowCodeError,
 )
 from outlast._model.history import RunHistory
 from outlast._model.status import Status
@@ -115,17 +114,7 @@ async def _built(definition: Definition) -> Definition:
     """A class is built first, since a failure to build it says nothing about the history."""
     if not definition.is_class:
         return definition
-    try:
-        instance = definition.target() if definition.factory is None else None
-    except TypeError as error:
-        raise WorkflowCodeError(
-            f'Workflow "{definition.name}" cannot be built: {error}. '
-            "Pass factory=, as to Engine.register."
-        ) from error
-    if definition.factory is not None:
-        instance = definition.factory(definition.target)
-        if isinstance(instance, Awaitable):
-            instance = await instance
+    instance = await definition.build()
     return replace(definition, factory=lambda _: instance)
 
 
