@@ -10,7 +10,7 @@ def test_the_engine_exports_exactly_these_names():
     assert set(outlast.__all__) == {
         *("Engine", "SyncEngine", "Run", "SyncRun", "RawJson", "Duration", "Status"),
         *("workflow", "Workflow", "workflows_in", "name_and_version"),
-        *("Context", "Signal", "Backoff"),
+        *("Context", "Signal", "Backoff", "Limit"),
         *("current_step", "StepInfo", "StepRecord", "TimelineItem", "RunHistory"),
         *("RunResult", "RunInfo", "RunSummary", "ErrorInfo", "Wait"),
         *("OutlastError", "FatalError", "StepError", "SerializationError", "HistoryError"),

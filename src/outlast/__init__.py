@@ -28,6 +28,7 @@ from outlast._model.errors import (
     WaitTimeoutError,
     WorkflowCodeError,
 )
+from outlast._model.flow import Limit
 from outlast._model.history import RunHistory
 from outlast._model.runs import ErrorInfo, RawJson, RunInfo, RunResult, RunSummary, Signal, Wait
 from outlast._model.status import Status
@@ -49,6 +50,7 @@ __all__ = [
     "InvalidDurationError",
     "InvalidInputError",
     "InvalidOptionError",
+    "Limit",
     "NonDeterminismError",
     "OutlastError",
     "RawJson",

@@ -12,6 +12,7 @@ from outlast.stores.contract import (
     Advance,
     Batch,
     Claim,
+    Delete,
     Join,
     Leave,
     Letter,
@@ -198,8 +199,9 @@ def test_delete_removes_a_run_with_all_that_it_owns_and_nothing_else(store):
     for run_id in ("kept", "x"):
         run = own(store, "a", run_id, tags=("t",))
         write(store, "a", advance(run, page="page"), Send(run_id, Letter("1", "mail")))
-    store.delete("another namespace", ["kept"])
-    store.delete("default", ["x", "nope"])
+    assert write(store, "a", Delete("x", run.epoch - 1)) == [Verdict.STALE]
+    store.commit(Batch("another namespace", "a", [Delete("kept", run.epoch)]))
+    write(store, "a", Delete("x"), Delete("nope"))
     assert write(store, "a", advance(run, page="late", page_number=1)) == [Verdict.STALE]
     if store.path is not None:
         for table in ("runs", "inputs", "journal", "mail", "tags"):

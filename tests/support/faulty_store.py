@@ -108,8 +108,17 @@ class FaultyStore(StateStore):
     def live_workers(self, namespace):
         return self.inner.live_workers(namespace)
 
-    def delete(self, namespace, run_ids):
-        self.inner.delete(namespace, run_ids)
+    def ended_runs(self, *args):
+        return self.inner.ended_runs(*args)
+
+    def read_notes(self, *args):
+        return self.inner.read_notes(*args)
+
+    def transact(self, *args):
+        return self.inner.transact(*args)
+
+    def insert(self, *args):
+        return self.inner.insert(*args)
 
     def watch(self, sender, on_change):
         return self.inner.watch(sender, on_change)

@@ -9,7 +9,14 @@ from outlast.transports.contract import RemoteTask
 from tests.support.waiting import until
 
 TASK = RemoteTask(
-    namespace="shop", run_id="r", number=1, identity="r:1", attempt=1, name="double", input="21"
+    namespace="shop",
+    run_id="r",
+    number=1,
+    nonce="r:1",
+    key="r:1",
+    attempt=1,
+    name="double",
+    input="21",
 )
 
 
@@ -50,7 +57,7 @@ async def test_offers_of_one_attempt_count_once(transport):
     gate.set()
     assert [(await replies.get()).task.attempt for _ in range(2)] == [1, 2]
     await transport.dispatch(dataclasses.replace(TASK, attempt=2))
-    await transport.dispatch(dataclasses.replace(TASK, identity="r:2", input="0"))
+    await transport.dispatch(dataclasses.replace(TASK, nonce="r:2", key="r:2", input="0"))
     await replies.get()
     assert attempts == [21, 21, 0]
 

@@ -4,7 +4,7 @@ There is no batching delay: whatever arrives during one commit forms the next.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Protocol
 
@@ -15,7 +15,7 @@ from outlast._model.errors import (
     StoreError,
     StoreUnavailableError,
 )
-from outlast.stores.contract import Batch, Claim, Claimed, Outcome, Write
+from outlast.stores.contract import Batch, Claim, Claimed, News, Outcome, Write
 
 MAX_WRITES_PER_BATCH = 1_024
 _CALLER_RETRY_PAUSES_S = (0.0, 0.1, 0.5, 1.0)
@@ -31,12 +31,14 @@ class Writer(Protocol):
 class Claimant(Protocol):
     def take_claim(self, writes: Sequence[Write]) -> Claim | None: ...
 
-    def batch_done(self, claimed: Claimed | StoreError | None) -> None: ...
+    def batch_done(self, claimed: Claimed | StoreError | None, news: News) -> None: ...
 
 
 class Committer:
     def __init__(self, lanes: Lanes, namespace: str, sender: str) -> None:
         self.claimant: Claimant | None = None
+        self.on_news: list[Callable[[News], None]] = []  # told after each batch
+        self.report_ready = False
         self._lanes = lanes
         self._namespace = namespace
         self._sender = sender
@@ -102,9 +104,10 @@ class Committer:
     def _send(self, writes: list[Write]) -> None:
         claim = None if self.claimant is None else self.claimant.take_claim(writes)
         if writes or claim is not None:
-            self._lanes.commit(Batch(self._namespace, self._sender, writes, claim), self._done)
+            batch = Batch(self._namespace, self._sender, writes, claim, True, self.report_ready)
+            self._lanes.commit(batch, self._done)
         else:
-            self._done(([], None))
+            self._done(Answers([], None, News()))
 
     def _done(self, answers: Answers) -> None:
         writers, self._committing = self._committing or [], None
@@ -112,13 +115,15 @@ class Committer:
             self._scheduled = True
             self._loop.call_soon(self._flush)
         interruption: BaseException | None = None
-        for writer, outcome in zip(writers, answers[0], strict=True):
+        for writer, outcome in zip(writers, answers.outcomes, strict=True):
             try:
                 writer.written(outcome)
             except BaseException as raised:  # Ctrl-C, say: the others must still be told
                 interruption = raised
+        for tell in self.on_news:
+            tell(answers.news)
         if self.claimant is not None:
-            self.claimant.batch_done(answers[1])
+            self.claimant.batch_done(answers.claimed, answers.news)
         if interruption is not None:
             raise interruption
 

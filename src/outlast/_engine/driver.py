@@ -244,7 +244,7 @@ class Driver:
         if self._body is None:
             self._salvage.add(self.effects.outcomes)
             self.effects.outcomes.clear()
-            letters = self._salvage.take_letters()
+            letters = self._salvage.take_letters(self.effects.nonce)
         summary, release = self._standing()
         unwritten = self._feed.take_unwritten()
         # Mail that did not fit into this write may hold the outcome of a step that is held.

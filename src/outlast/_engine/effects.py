@@ -1,18 +1,16 @@
 """A run's effects: its local attempts and its remote dispatches, each held until it is recorded."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Callable
 
+from outlast._engine import remote
 from outlast._engine.attempt import Attempt
 from outlast._engine.facilities import Facilities
 from outlast._model.journal import Event
 from outlast._workflow.calls import StepCall
 from outlast._workflow.steps import StepInfo
 from outlast.transports.contract import RemoteTask
-
-logger = logging.getLogger("outlast")
 
 
 class Effects:
@@ -122,15 +120,13 @@ class Effects:
             namespace=self._facilities.namespace,
             run_id=self._run_id,
             number=call.n,
-            identity=self._identity(call),
+            nonce=self.nonce,
+            key=self._identity(call),
             attempt=call.attempt,
             name=call.name,
             input=call.input,
         )
-        try:
-            await self._facilities.transport.dispatch(task)
-        except Exception as error:
-            logger.warning('Will offer remote step "%s" again later: %s', call.name, error)
+        await remote.offer(self._facilities, task)
 
     def _dispatched(self, dispatch: asyncio.Task[None]) -> None:
         self.dispatches.discard(dispatch)

@@ -12,7 +12,7 @@ from outlast._engine.registry import Registry, unknown_workflow
 from outlast._engine.run import Run
 from outlast._engine.runtime import Runtime
 from outlast._engine.session import Session
-from outlast._engine.settings import Settings, check_count
+from outlast._engine.settings import Settings
 from outlast._engine.waiters import has_reached, run_not_found
 from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import (
@@ -23,7 +23,7 @@ from outlast._model.errors import (
     WaitTimeoutError,
 )
 from outlast._model.history import RunHistory
-from outlast._model.limits import check_name
+from outlast._model.limits import check_count, check_name
 from outlast._model.runs import RawJson, RunInfo, RunResult, RunSummary, Signal
 from outlast._model.status import TERMINAL, Status
 from outlast._model.timeline import StepRecord

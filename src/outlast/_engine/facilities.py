@@ -1,4 +1,4 @@
-"""What the parts of one open engine share."""
+"""What the parts of one open engine share. It is also the `StoreAccess` that backends get."""
 
 import asyncio
 import contextvars
@@ -11,7 +11,7 @@ from outlast._engine.lanes import Lanes
 from outlast._engine.runtime import Runtime
 from outlast._engine.settings import Settings
 from outlast._engine.threads import NoThreads, Threads
-from outlast.stores.contract import StateStore
+from outlast.stores.contract import Desk, Edit, Edited, StateStore
 from outlast.transports.contract import Transport
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Facilities:
         self._writer = self._store_threads("outlast-commit", 1)
         lanes = Lanes(store, self._writer, runtime.monotonic)
         self.committer = Committer(lanes, self.namespace, self.id)
+        self._lookers: dict[Callable[[], None], None] = {}
 
     def _store_threads(self, name: str, size: int) -> Threads:
         return self.runtime.threads(name, size) if self.store.blocking else NoThreads()
@@ -46,6 +47,31 @@ class Facilities:
     async def ask(self, work: Callable[[], T]) -> T:
         """Make a blocking call to the store."""
         return await threads.call(self.readers, work)
+
+    async def edit(self, change: Callable[[Desk], T], *topics: str) -> T:
+        outcome = await self.committer.write(Edit(change, topics))
+        assert isinstance(outcome, Edited)
+        value: T = outcome.value
+        return value
+
+    async def read_notes(
+        self, topic: str, start: str, stop: str, limit: int
+    ) -> list[tuple[str, str]]:
+        read = self.store.read_notes
+        return await self.ask(lambda: read(self.namespace, topic, start, stop, limit))
+
+    async def living_workers(self) -> set[str]:
+        workers = await self.ask(lambda: self.store.live_workers(self.namespace))
+        return {worker.id for worker in workers}
+
+    def on_change(self, look: Callable[[], None]) -> Callable[[], None]:
+        self._lookers[look] = None
+        return lambda: self._lookers.pop(look, None)
+
+    def changed(self) -> None:
+        """Another engine may have written something."""
+        for look in list(self._lookers):
+            look()
 
     def close(self) -> None:
         self.committer.close()

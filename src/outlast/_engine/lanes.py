@@ -7,15 +7,21 @@ that every time. Either way the commit is as durable.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from outlast._engine.threads import Threads
 from outlast._model.errors import CommitUnknownError, StoreError, StoreUnavailableError
 from outlast.stores.contract import (
     Advance,
     Batch,
+    Cancel,
     Claimed,
+    Delete,
+    Edit,
+    Emit,
+    News,
     Outcome,
+    Restart,
     Send,
     Start,
     StateStore,
@@ -30,7 +36,13 @@ _QUICK_S = 0.002
 _CREDIT_NEEDED = 4
 _CREDIT_RANGE = (-256, 8)
 
-Answers: TypeAlias = tuple[Sequence[Outcome | StoreError], Claimed | StoreError | None]
+
+class Answers(NamedTuple):
+    outcomes: Sequence[Outcome | StoreError]
+    claimed: Claimed | StoreError | None
+    news: News
+
+
 OnDone: TypeAlias = Callable[[Answers], None]
 
 
@@ -75,7 +87,7 @@ class Lanes:
                 raise
         else:
             self._judge(batch, began)
-            on_done((committed.outcomes, committed.claimed))
+            on_done(Answers(committed.outcomes, committed.claimed, committed.news))
         return True
 
     def _judge(self, batch: Batch, began: float) -> None:
@@ -90,19 +102,21 @@ class Lanes:
         """Halve a batch that fails, so that one write cannot sink the rest."""
         try:
             committed = self._store.commit(batch)
-            return committed.outcomes, committed.claimed
+            return Answers(committed.outcomes, committed.claimed, committed.news)
         except StoreError as error:
             parts = len(batch.writes) + (batch.claim is not None)
             if parts == 1 or isinstance(error, CommitUnknownError | StoreUnavailableError):
                 return _failed(batch, error)
         half = parts // 2
-        first, _ = self._commit_in_parts(replace(batch, writes=batch.writes[:half], claim=None))
-        second, claimed = self._commit_in_parts(replace(batch, writes=batch.writes[half:]))
-        return [*first, *second], claimed
+        first = self._commit_in_parts(replace(batch, writes=batch.writes[:half], claim=None))
+        second = self._commit_in_parts(replace(batch, writes=batch.writes[half:]))
+        one, two = first.news, second.news
+        news = News(one.stirred or two.stirred, one.ended + two.ended, one.ready + two.ready)
+        return Answers([*first.outcomes, *second.outcomes], second.claimed, news)
 
 
 def _failed(batch: Batch, error: StoreError) -> Answers:
-    return [error] * len(batch.writes), None if batch.claim is None else error
+    return Answers([error] * len(batch.writes), None if batch.claim is None else error, News())
 
 
 def _unknown(batch: Batch, error: BaseException) -> Answers:
@@ -117,10 +131,18 @@ def _is_small(batch: Batch) -> bool:
     )
 
 
-def _chars_in(write: Write) -> int:
+def _chars_in(write: Write) -> float:
+    """Infinite for a write whose work is not bounded by its size."""
     if isinstance(write, Advance):
-        chars = len(write.page or "") + sum(len(letter.body) for letter in write.letters)
+        chars: float = len(write.page or "") + sum(len(letter.body) for letter in write.letters)
+        if len(write.then) > _SMALL_BATCH_WRITES or write.next_journal is not None:
+            return math.inf
+        chars += sum(map(_chars_in, write.then))
         return chars if write.summary is None else chars + len(write.summary.result or "")
     if isinstance(write, Start):
-        return len(write.input)
-    return len(write.letter.body) if isinstance(write, Send) else 0
+        return len(write.input) + sum(map(len, write.pages))
+    if isinstance(write, Emit):
+        return sum(map(len, write.values))
+    if isinstance(write, Send):
+        return len(write.letter.body)
+    return math.inf if isinstance(write, Edit | Restart | Delete | Cancel) else 0

@@ -34,11 +34,11 @@ class Salvage:
         # A cancellation follows from the journal again, and its step may never have been recorded.
         self.outcomes += [each for each in outcomes if each.kind != "cancelled"]
 
-    def take_letters(self) -> list[Letter]:
+    def take_letters(self, nonce: str) -> list[Letter]:
         most = 0 if self._probing else 1 if self._one_by_one else None
         taken = self.outcomes[:most]
         self._taken = len(taken)
-        return [outcome_letter(each) for each in taken]
+        return [outcome_letter(each, nonce) for each in taken]
 
     def stored(self) -> None:
         if self._taken:

@@ -4,16 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from outlast._engine import remote
 from outlast._engine.facilities import Facilities
 from outlast._engine.registry import Registry
 from outlast._engine.runtime import Alarm
 from outlast._engine.waiters import Waiters
 from outlast._engine.worker import Worker
 from outlast._model.errors import EngineClosedError
-from outlast._model.journal import Event, EventKind
-from outlast._model.mail import outcome_letter
-from outlast.stores.contract import Send
-from outlast.transports.contract import RemoteReply
+from outlast.stores.contract import News
 
 _SLOW_POLL_S = 1.0  # hints make things sooner; this makes them certain
 
@@ -27,6 +25,7 @@ class Session:
         self._poll_alarm: Alarm | None = None
         self._hinted = False
         self._closed = False
+        facilities.committer.on_news.append(self._hear)
 
     async def open(self) -> None:
         facilities = self.facilities
@@ -38,8 +37,7 @@ class Session:
             self.worker.poll(reap=True)
             await self.worker.membership.start()
             self._require_open()
-            unsubscribe = facilities.transport.subscribe(facilities.namespace, self._take_reply)
-            self._subscriptions.append(unsubscribe)
+            self._subscriptions.append(remote.take_replies(facilities))
         self._set_poll_alarm()
 
     def _require_open(self) -> None:
@@ -66,6 +64,10 @@ class Session:
         self.facilities.loop.call_soon(close_parts)  # bodies cannot unwind inside this task
         await closed
 
+    def _hear(self, news: News) -> None:
+        for run_id in news.ended:
+            self.waiters.check(run_id)
+
     def _hint(self) -> None:
         """From any thread."""
         if not self._hinted:
@@ -76,6 +78,7 @@ class Session:
     def _look(self, *, audit: bool = False) -> None:
         self._hinted = False
         self.waiters.check_others()
+        self.facilities.changed()
         if self.worker is not None:
             self.worker.poll(reap=True, audit=audit)
 
@@ -88,11 +91,3 @@ class Session:
         if self.worker is not None:
             self.worker.membership.refresh()
         self._look(audit=True)
-
-    async def _take_reply(self, reply: RemoteReply) -> None:
-        task = reply.task
-        kind: EventKind = "result" if reply.failure is None else "failure"
-        outcome = Event(
-            kind, 0.0, task.number, attempt=task.attempt, data=reply.failure, value=reply.value
-        )
-        await self.facilities.committer.write(Send(task.run_id, outcome_letter(outcome)))

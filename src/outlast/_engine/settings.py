@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from outlast._model.errors import InvalidOptionError
+from outlast._model.limits import check_count
 from outlast._model.timeline import StepRecord
 
 
@@ -29,10 +30,3 @@ class Settings:
         for what, seconds in (("lease", self.lease_s), ("max_stall", self.max_stall_s)):
             if seconds < 0.1:
                 raise InvalidOptionError(f"{what} is too short to be kept. Give 100ms or more.")
-
-
-def check_count(value: object, what: str, most: int = 1_000_000) -> None:
-    if type(value) is not int or not 1 <= value <= most:
-        raise InvalidOptionError(
-            f"{what} is {value!r:.40}. Give a whole number from 1 to {most:,}."
-        )

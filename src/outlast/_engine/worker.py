@@ -13,7 +13,7 @@ from outlast._engine.registry import Registry
 from outlast._engine.waiters import Waiters
 from outlast._model.errors import EngineClosedError, StoreError
 from outlast._model.timeline import StepRecord
-from outlast.stores.contract import Advance, Claim, Claimed, Leave, StoredRun, Write
+from outlast.stores.contract import Advance, Claim, Claimed, Leave, News, StoredRun, Write
 
 _RUNS_PER_CLAIM = 256
 _LAST_WRITES_S = 5.0  # how long a drain waits for a store that does not answer
@@ -86,9 +86,12 @@ class Worker:
         self._claims_taken += 1
         return claim
 
-    def batch_done(self, claimed: Claimed | StoreError | None) -> None:
+    def batch_done(self, claimed: Claimed | StoreError | None, news: News) -> None:
         if self._closed:
             return
+        self._drop(news.ended)
+        if claimed is None and news.stirred:
+            self.poll()
         if claimed is not None:
             self._claims_done = self._claims_taken
             self._claim_error = claimed if isinstance(claimed, StoreError) else None
@@ -111,6 +114,7 @@ class Worker:
             if not self.draining:
                 self.membership.rejoin()
             return
+        self._drop(claimed.lost)
         self.mail_as_of = round(claimed.as_of, 6)  # as deadlines are, or one could stay just ahead
         self._next_wake.set(claimed.next_wake_at)
         awaiting, self._awaiting_poll = self._awaiting_poll, {}
@@ -125,6 +129,12 @@ class Worker:
                 driver.drain()
             elif driver.run.id not in self._stragglers:
                 driver.begin()
+
+    def _drop(self, run_ids: Sequence[str]) -> None:
+        """Stop the steps of runs that were ended or taken behind this worker's back."""
+        for run_id in run_ids:
+            if (driver := self.drivers.get(run_id)) is not None:
+                driver.abandon()
 
     def _admit(self, run: StoredRun) -> Driver:
         if run.id in self.drivers:

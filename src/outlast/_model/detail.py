@@ -33,6 +33,11 @@ def failed_detail(failure: dict[str, Any]) -> str:
     return to_json({"error": {"type": failure["type"], "message": message}})
 
 
+def cancelled_record(run_id: str) -> dict[str, Any]:
+    """What a cancelled run has in place of a failure."""
+    return {"type": "RunCancelledError", "message": f'Run "{run_id}" was cancelled.'}
+
+
 def read_detail(text: str | None) -> Detail:
     """Never raises, so that one damaged row cannot spoil a listing."""
     if text is None:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from outlast._model.errors import HistoryError
 
 EventKind: TypeAlias = Literal[
-    "started", "result", "failure", "retry", "cancelled", "due", "signal"
+    "started", "result", "failure", "retry", "cancelled", "due", "signal", "cancel", "nudge"
 ]
 CommandKind: TypeAlias = Literal["step", "remote_step", "timer", "wait", "end"]
 MarkerKind: TypeAlias = Literal["patched", "rejected"]

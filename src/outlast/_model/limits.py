@@ -37,6 +37,13 @@ def check_name(value: object, what: str) -> str:
     return name
 
 
+def check_count(value: object, what: str, most: int = 1_000_000) -> None:
+    if type(value) is not int or not 1 <= value <= most:
+        raise InvalidOptionError(
+            f"{what} is {value!r:.40}. Give a whole number from 1 to {most:,}."
+        )
+
+
 def printable(text: str) -> str:
     """`text` with whatever could steer or break a terminal escaped. Newlines and tabs stay."""
     return _NOT_FOR_A_TERMINAL.sub(lambda found: ascii(found.group())[1:-1], text)

@@ -1,9 +1,12 @@
 """Mail: an event addressed to a run, until its owner moves it into the journal."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 
 from outlast._model.errors import HistoryError
 from outlast._model.journal import Event, from_line, to_line
+from outlast._model.status import Status
+from outlast._model.ties import Follower
 
 
 @dataclass(slots=True)
@@ -27,9 +30,33 @@ def signal_letter(signal_id: str, name: str, payload: str) -> Letter:
     return Letter(f"signal:{signal_id}", to_line(Event("signal", 0.0, name=name, value=payload)))
 
 
-def outcome_letter(outcome: Event) -> Letter:
-    """A step's outcome as mail. Copies of it share an id."""
-    return Letter(f"{outcome.kind}:{outcome.n}:{outcome.attempt}", to_line(outcome))
+def outcome_letter(outcome: Event, nonce: str) -> Letter:
+    """A step's outcome as mail, for the generation of that nonce. Copies of it share an id."""
+    letter_id = f"{outcome.kind}:{nonce}:{outcome.n}:{outcome.attempt}"
+    return Letter(letter_id, to_line(replace(outcome, name=nonce)))
+
+
+def cancel_letter(letter_id: str) -> Letter:
+    return Letter(letter_id, to_line(Event("cancel", 0.0)))
+
+
+def nudge_letter(letter_id: str) -> Letter:
+    """It wakes a run, and never reaches the journal."""
+    return Letter(letter_id, to_line(Event("nudge", 0.0)))
+
+
+def ending_letter(
+    letter_id: str, follower: Follower, status: Status | None, result: str | None
+) -> Letter:
+    """How a run ended, as the outcome of its follower's command. No status means no such run."""
+    outcome = Event("result", 0.0, follower.n, name=follower.nonce, attempt=1, value=result)
+    if status is not Status.COMPLETED:
+        try:
+            record = dict(json.loads(result or ""))
+        except (ValueError, TypeError):
+            record = {"type": "RunCancelledError" if status else "RunNotFoundError", "message": ""}
+        outcome.kind, outcome.value, outcome.data = "failure", None, {**record, "status": status}
+    return Letter(letter_id, to_line(outcome))
 
 
 def event_in(mail: Mail) -> Event:

@@ -26,10 +26,12 @@ _ANY = frozenset(Status)
 
 TRANSITIONS: dict[Status, frozenset[Status]] = {
     # Only a claim gives a pending run an owner, and only an owner reports on a run.
-    Status.PENDING: frozenset({Status.RUNNING}),
+    Status.PENDING: frozenset({Status.RUNNING, Status.CANCELLED}),
     Status.RUNNING: _ANY,
     Status.SUSPENDED: _ANY,
     # A claim leaves it blocked, so that a try that fails again shows no flicker.
     Status.BLOCKED: _ANY,
-    **dict.fromkeys(TERMINAL, frozenset()),
+    Status.COMPLETED: frozenset(),
+    # By `retry` alone, which begins a new generation.
+    **dict.fromkeys(TERMINAL - {Status.COMPLETED}, frozenset({Status.PENDING})),
 }

@@ -1,19 +1,24 @@
-"""The store contract: a few atomic operations on runs, journals, mail and workers.
+"""The store contract: a few atomic operations on runs, journals, mail, notes and workers.
 
 A store holds no rule of execution. Journal pages, mail, values and details are text that it keeps
-unchanged. Its methods block, are called from several threads, and raise only `StoreError`.
+unchanged, and `planning.Plan` works out what each write does. Its methods block, are called from
+several threads, and raise only `StoreError`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
+from outlast._model.errors import InvalidOptionError
 from outlast._model.mail import Letter, Mail
 from outlast._model.status import Status
+from outlast._model.ties import NO_TIES, Follower, Ties
+from outlast.stores.notes import Notes
 
 ANY_VERSION = ""  # of a run that was started by name alone, until a worker takes it
+CRASHES_COUNTED = 2  # by the store; from there on, a run's workers count
 
 WorkflowKey: TypeAlias = tuple[str, str]  # name and version
 
@@ -37,6 +42,19 @@ class StoredRun:
     detail: str | None
     input: str | None = None  # None in listings
     result: str | None = None  # the output or the failure record; None in listings
+    parent: str | None = None
+    ties: Ties = NO_TIES
+    crashes: int = 0  # of workers that died while it ran, since it last made progress
+    was_suspended: bool = False  # until the claim that gives it
+
+    def as_claimed(self, now: float) -> "StoredRun":
+        """Change it as a claim changes its row, but keep `wake_at` to tell what woke it."""
+        self.epoch, self.updated_at = self.epoch + 1, now
+        if self.status is Status.SUSPENDED:
+            self.was_suspended, self.detail = True, None
+        if self.status is not Status.BLOCKED:
+            self.status = Status.RUNNING
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +77,12 @@ class Start:
     priority: int = 0
     tags: tuple[str, ...] = ()
     wake_at: float | None = None
+    letters: Sequence[Letter] = ()
+    pages: Sequence[str] = ()  # a journal to go on from
+    singleton: str | None = None  # runs of one key take turns
+    parent: str | None = None
+    follower: Follower | None = None
+    detached: bool = False
 
 
 @dataclass(slots=True)
@@ -67,6 +91,91 @@ class Send:
 
     run_id: str
     letter: Letter
+
+
+@dataclass(slots=True)
+class Cancel:
+    """Ask a run to stop, with the outcomes of a `Send`. One `id` counts once.
+
+    A run that has yet to begin ends at once. With `force` any does, and its awaited children too.
+    """
+
+    run_id: str
+    id: str
+    force: bool = False
+
+
+@dataclass(slots=True)
+class Follow:
+    """Have a run's ending sent to `follower` as mail, at once if it has ended or does not exist."""
+
+    run_id: str
+    follower: Follower
+
+
+@dataclass(slots=True)
+class Abandon:
+    """Cancel a run if it is the follower's child. Otherwise stop following it, and say so."""
+
+    run_id: str
+    follower: Follower
+
+
+@dataclass(slots=True)
+class Emit:
+    """Add values to a run's stream: `APPLIED`, `NOT_FOUND` or `FINISHED`."""
+
+    run_id: str
+    values: Sequence[str]
+
+
+@dataclass(slots=True, kw_only=True)
+class Restart:
+    """Make a run pending, as a new generation with this journal. One `id` counts once.
+
+    `STALE` if it has an owner or its epoch has moved on.
+    """
+
+    run_id: str
+    epoch: int
+    id: str
+    pages: Sequence[str]
+    mail_consumed: int | None = None
+    then: Sequence["Write"] = ()
+
+
+@dataclass(slots=True)
+class Delete:
+    """Remove a run with all that it owns. `STALE` if an epoch is given and has moved on."""
+
+    run_id: str
+    epoch: int | None = None
+
+
+class Desk(Protocol):
+    """What an `Edit` works with."""
+
+    @property
+    def now(self) -> float: ...
+
+    @property
+    def notes(self) -> Notes: ...
+
+    def apply(self, writes: Sequence["Write"]) -> list["Outcome"]:
+        """In the same transaction. A `Start` whose id is taken is just `DUPLICATE`."""
+
+    def status_of(self, run_id: str) -> Status | None: ...
+
+
+@dataclass(slots=True)
+class Edit:
+    """Run a rule inside the transaction. The outcome is `Edited`, with what it returns.
+
+    `change` may be called on any thread, and again after a rollback, so it uses only its desk.
+    """
+
+    change: Callable[[Desk], Any]
+    topics: Sequence[str] = ()  # that it is known to read
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,11 +206,21 @@ class Advance:
     letters: Sequence[Letter] = ()  # to the run itself
     summary: Summary | None = None
     release: Release | None = None
+    then: Sequence["Write"] = ()  # applied with it, or not at all
+    crashes: int | None = None
+    next_journal: Sequence[str] | None = None  # begins a generation; it comes with a release
+    singleton: str | None = None  # its key; with a release, one that has no turn yet asks for it
+    tells: Sequence[str] = ()  # the runs that are known to follow it, if it ends
 
     @property
     def only_appends(self) -> bool:
         return self.page is not None and not (
-            self.mail_consumed or self.letters or self.summary or self.release
+            self.mail_consumed
+            or self.letters
+            or self.summary
+            or self.release
+            or self.then
+            or self.crashes is not None
         )
 
 
@@ -119,7 +238,8 @@ class Leave:
     """Strike the batch's sender off the workers, and free its runs."""
 
 
-Write: TypeAlias = Start | Send | Advance | Join | Leave
+RunWrite: TypeAlias = Start | Send | Advance | Cancel | Follow | Abandon | Emit | Restart | Delete
+Write: TypeAlias = RunWrite | Edit | Join | Leave
 
 
 class Verdict(Enum):
@@ -130,12 +250,20 @@ class Verdict(Enum):
     FINISHED = "finished"
 
 
-Outcome: TypeAlias = Verdict | StoredRun
+@dataclass(frozen=True, slots=True)
+class Edited:
+    value: Any
+
+
+Outcome: TypeAlias = Verdict | StoredRun | Edited
 
 
 @dataclass(slots=True, kw_only=True)
 class Claim:
-    """Take up to `limit` due runs, by priority and then age, each with a new epoch."""
+    """Take up to `limit` due runs, by priority and then age, each with a new epoch.
+
+    Reaping adds one to `crashes`, up to `CRASHES_COUNTED`, of each run that was not suspended.
+    """
 
     workflows: Collection[WorkflowKey]
     limit: int
@@ -154,6 +282,7 @@ class Claimed:
     )  # unconsumed, of all the sender's runs
     next_wake_at: float | None = None
     more: bool = False  # whether due runs may have been left
+    lost: list[str] = field(default_factory=list)  # of `holding`, those that were not the sender's
 
 
 @dataclass(slots=True)
@@ -165,16 +294,36 @@ class Batch:
     writes: Sequence[Write]
     claim: Claim | None = None
     may_wait: bool = True  # for a lock; false only for a `local` store
+    report_ready: bool = False
 
 
 class WouldWait(Exception):
     """A batch that may not wait met a lock. Nothing was written."""
 
 
+@dataclass(frozen=True, slots=True)
+class ReadyRun:
+    id: str
+    workflow: str
+    version: str
+    priority: int
+
+
+@dataclass(slots=True)
+class News:
+    """What a batch did that its sender could not foresee."""
+
+    stirred: bool = False  # its writes sent mail or made a run due
+    ended: list[str] = field(default_factory=list)  # the runs that it ended without their owners
+    # With `report_ready`: each run that it made due, by a write, a timer, a join or by freeing it.
+    ready: list[ReadyRun] = field(default_factory=list)
+
+
 @dataclass(slots=True)
 class Committed:
     outcomes: list[Outcome]
     claimed: Claimed | None = None
+    news: News = field(default_factory=News)
 
 
 # Reads
@@ -194,6 +343,7 @@ class RunQuery:
     statuses: Collection[Status] | None = None
     workflow: str | None = None
     tag: str | None = None
+    parent: str | None = None
     after: str | None = None  # a run's id: only older runs match
     limit: int = 100
 
@@ -244,8 +394,16 @@ class StateStore(ABC):
         """The workers that are alive and hold a lease."""
 
     @abstractmethod
-    def delete(self, namespace: str, run_ids: Sequence[str]) -> None:
-        """Remove runs with all that they own."""
+    def ended_runs(
+        self, namespace: str, after: tuple[float, str], before: float, limit: int
+    ) -> list[StoredRun]:
+        """Runs that ended before a time, without values, by `(updated_at, id)` and past `after`."""
+
+    @abstractmethod
+    def read_notes(
+        self, namespace: str, topic: str, start: str, stop: str, limit: int
+    ) -> list[tuple[str, str]]:
+        """As `Notes.scan`, with no lock."""
 
     @abstractmethod
     def watch(self, sender: str, on_change: Callable[[], None]) -> Callable[[], None]:
@@ -253,3 +411,38 @@ class StateStore(ABC):
 
         It is a hint: a missed call delays work and loses none. Returns a function that stops it.
         """
+
+    # Users' own transactions, which a store may go without
+
+    def transact(
+        self, namespace: str, sender: str, run_id: str, epoch: int, work: Callable[[Any], Letter]
+    ) -> bool:
+        """Call `work(connection)` in a transaction of its own, and mail its letter in the same.
+
+        `work` can neither commit nor roll back. If the epoch has moved on by the time it returns,
+        or the run has had that letter, nothing is written and the answer is False. A serialisation
+        failure is tried again. Any other error of `work` rolls back and comes out as
+        `TransactionFailed`, so that it is never taken for the store's own.
+        """
+        raise self._no_transactions()
+
+    def insert(self, connection: Any, namespace: str, start: Start) -> Outcome | Awaitable[Outcome]:
+        """Apply a `Start` that has no singleton, in the caller's transaction and on their thread.
+
+        It locks nothing that a worker needs. An async connection gives an awaitable.
+        """
+        raise self._no_transactions()
+
+    def _no_transactions(self) -> InvalidOptionError:
+        return InvalidOptionError(
+            f"{type(self).__name__} cannot share a transaction with your code. Use a step with "
+            "an idempotency key, or a SQLite or PostgreSQL store."
+        )
+
+
+class TransactionFailed(Exception):
+    """The work of `transact` raised `error`, or its commit was refused with it. Nothing is kept."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(error)
+        self.error = error

@@ -7,10 +7,9 @@ from typing import Any, Self, TypeAlias, TypeVar, Unpack, overload
 
 from outlast._engine import views
 from outlast._engine.engine import Engine, StartOptions
-from outlast._engine.settings import check_count
 from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import InvalidOptionError, OutlastError
-from outlast._model.limits import check_name, printable
+from outlast._model.limits import check_count, check_name, printable
 from outlast._model.runs import RawJson, RunResult, Signal
 from outlast._model.status import Status
 from outlast._workflow.definition import AnyWorkflow, Startable, StartableAlone

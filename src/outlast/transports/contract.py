@@ -17,10 +17,16 @@ class RemoteTask:
     namespace: str
     run_id: str
     number: int  # of the command in its run
-    identity: str  # the same for all attempts of this step, and for no other step
+    nonce: str  # of its run's generation
+    key: str  # what its idempotency key derives from, which a `retry` of the run may keep
     attempt: int
     name: str
     input: str  # encoded
+
+    @property
+    def identity(self) -> str:
+        """The same for all attempts of this task, and for no other task."""
+        return f"{self.nonce}:{self.number}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,9 @@ class Transport(ABC):
     @abstractmethod
     async def dispatch(self, task: RemoteTask) -> None:
         """Offer a task to the handler of its name. Offers of one attempt count once."""
+
+    async def withdraw(self, task: RemoteTask) -> None:  # noqa: B027
+        """Forget a task that no handler has begun."""
 
     @abstractmethod
     def handle(self, name: str, handler: Handler) -> None:

@@ -16,7 +16,7 @@ Offload: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 async def answer(task: RemoteTask, handler: Handler, offload: Offload) -> RemoteReply:
     """Call it in a task of its own, for which it sets `current_step()`."""
-    CURRENT_STEP.set(StepInfo(task.run_id, task.name, task.attempt, task.identity))
+    CURRENT_STEP.set(StepInfo(task.run_id, task.name, task.attempt, task.key))
     try:
         arguments = _arguments(task, handler)
         if is_async(handler):

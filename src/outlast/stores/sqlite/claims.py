@@ -5,7 +5,16 @@ from collections.abc import Collection
 
 from outlast._model.journal import to_json
 from outlast._model.mail import Mail
-from outlast.stores.contract import Batch, Claim, Claimed, WorkflowKey
+from outlast.stores.contract import (
+    CRASHES_COUNTED,
+    Batch,
+    Claim,
+    Claimed,
+    News,
+    ReadyRun,
+    StoredRun,
+    WorkflowKey,
+)
 from outlast.stores.sqlite.reads import WHOLE_RUN, run_from
 
 _WAKES_PER_CLAIM = 10_000  # bounds a transaction when very many timers fall due together
@@ -16,9 +25,8 @@ _OF_WORKFLOW = (
 _ASLEEP = """outlast_runs INDEXED BY outlast_runs_asleep
     WHERE namespace = ? AND wake_at IS NOT NULL AND NOT ready"""
 _NEXT_WAKE = f"SELECT min(wake_at) FROM {_ASLEEP}"
-_WAKE = f"""
-    UPDATE outlast_runs SET ready = 1 WHERE key IN (
-        SELECT key FROM {_ASLEEP} AND wake_at <= ? ORDER BY wake_at LIMIT {_WAKES_PER_CLAIM})"""
+_DUE = f"""key IN (
+    SELECT key FROM {_ASLEEP} AND wake_at <= ? ORDER BY wake_at LIMIT {_WAKES_PER_CLAIM})"""
 # The head of each workflow's queue, so that a backlog of other workflows costs nothing.
 _PICK = f"""
     SELECT json_group_array(key) FROM (
@@ -34,63 +42,89 @@ _PICK_NAMED = f"""
         WHERE ready AND EXISTS (SELECT 1 FROM json_each(:workflows) w WHERE {_OF_WORKFLOW})
         ORDER BY r.priority DESC, r.key LIMIT :limit)"""
 _TAKE = """
-    UPDATE outlast_runs SET owner = ?, epoch = epoch + 1, ready = 0, updated_at = ?,
+    UPDATE outlast_runs SET owner = ?, epoch = epoch + 1, ready = 0, updated_at = ?, wake_at = NULL,
         status = iif(status = 'blocked', status, 'running'),
         detail = iif(status = 'suspended', NULL, detail)
     WHERE key IN (SELECT value FROM json_each(?))"""
-_READ_TAKEN = f"""
+_READ = f"""
     SELECT {WHOLE_RUN} FROM json_each(?) j CROSS JOIN outlast_runs r ON r.key = j.value
     ORDER BY r.priority DESC, r.key"""
-_FORGET_WAKE = """
-    UPDATE outlast_runs SET wake_at = NULL
-    WHERE key IN (SELECT value FROM json_each(?)) AND wake_at IS NOT NULL"""
 _OWNERS_MAIL = """
     SELECT r.id, number, sent_at, CAST(body AS TEXT)
     FROM outlast_runs r INDEXED BY outlast_runs_owned CROSS JOIN outlast_mail ON run = r.key
     WHERE owner = ? AND (mail_count > mail_consumed) = 1 AND body IS NOT NULL"""
-_FREE = """
-    UPDATE outlast_runs SET owner = NULL, epoch = epoch + 1, ready = 1,
-        status = iif(status = 'suspended', status, 'pending')
-    WHERE owner = ? AND id NOT IN (SELECT value FROM json_each(?))"""
-_UNBLOCK = f"""
-    UPDATE outlast_runs SET status = 'pending', ready = 1, wake_at = NULL
-    WHERE namespace = ? AND status = 'blocked' AND owner IS NULL
-        AND EXISTS (SELECT 1 FROM json_each(?) w WHERE {_OF_WORKFLOW})"""
+_FREED = """owner = NULL, epoch = epoch + 1, ready = 1,
+    status = iif(status = 'suspended', status, 'pending')"""
+_BLAMED = f"crashes = crashes + (status != 'suspended' AND crashes < {CRASHES_COUNTED})"
+_BLOCKED = f"""namespace = ? AND status = 'blocked' AND owner IS NULL
+    AND EXISTS (SELECT 1 FROM json_each(?) w WHERE {_OF_WORKFLOW})"""
 
 
-def claim_runs(db: sqlite3.Connection, batch: Batch, claim: Claim, now: float) -> Claimed:
-    if not db.execute("SELECT 1 FROM outlast_workers WHERE id = ?", (batch.sender,)).fetchall():
-        return Claimed(as_of=now, registered=False)
-    claimed = Claimed(as_of=now)
-    if claim.holding is not None:
-        free_runs(db, batch.sender, keep=claim.holding)
-    (claimed.next_wake_at,) = db.execute(_NEXT_WAKE, (batch.namespace,)).fetchone()
-    if claimed.next_wake_at is not None and claimed.next_wake_at <= now:
-        claimed.more = db.execute(_WAKE, (batch.namespace, now)).rowcount == _WAKES_PER_CLAIM
-        (claimed.next_wake_at,) = db.execute(_NEXT_WAKE, (batch.namespace,)).fetchone()
-    if claim.limit > 0:
+class Claims:
+    """For one batch."""
+
+    def __init__(self, db: sqlite3.Connection, batch: Batch, news: News, now: float) -> None:
+        self._db = db
+        self._batch = batch
+        self._news = news
+        self._now = now
+
+    def claim(self, claim: Claim) -> Claimed:
+        db, now, sender = self._db, self._now, self._batch.sender
+        if not db.execute("SELECT 1 FROM outlast_workers WHERE id = ?", (sender,)).fetchall():
+            return Claimed(as_of=now, registered=False)
+        claimed = Claimed(as_of=now)
+        if claim.holding is not None:
+            claimed.lost = self._audit(claim.holding)
+        namespace = self._batch.namespace
+        (claimed.next_wake_at,) = db.execute(_NEXT_WAKE, (namespace,)).fetchone()
+        if claimed.next_wake_at is not None and claimed.next_wake_at <= now:
+            claimed.more = self._make_due("ready = 1", _DUE, namespace, now) == _WAKES_PER_CLAIM
+            (claimed.next_wake_at,) = db.execute(_NEXT_WAKE, (namespace,)).fetchone()
+        if claim.limit > 0:
+            claimed.runs = self._take(claim)
+        claimed.more |= len(claimed.runs) >= claim.limit
+        for run_id, number, sent_at, body in sorted(db.execute(_OWNERS_MAIL, (sender,))):
+            claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
+        return claimed
+
+    def free(self, worker_id: str, *, died: bool) -> None:
+        """Make a worker's runs due for anyone, under a new epoch."""
+        self._make_due(f"{_FREED}, {_BLAMED}" if died else _FREED, "owner = ?", worker_id)
+
+    def unblock(self, workflows: Collection[WorkflowKey]) -> None:
+        changes = "status = 'pending', ready = 1, wake_at = NULL"
+        self._make_due(changes, _BLOCKED, self._batch.namespace, to_json(list(workflows)))
+
+    def _audit(self, holding: Collection[str]) -> list[str]:
+        sender = self._batch.sender
+        rows = self._db.execute("SELECT id FROM outlast_runs WHERE owner = ?", (sender,))
+        owned = {run_id for (run_id,) in rows}
+        if strays := owned.difference(holding):
+            among = "owner = ? AND id IN (SELECT value FROM json_each(?))"
+            self._make_due(_FREED, among, sender, to_json(list(strays)))
+        return [run_id for run_id in holding if run_id not in owned]
+
+    def _take(self, claim: Claim) -> list[StoredRun]:
         wanted = {
-            "namespace": batch.namespace,
+            "namespace": self._batch.namespace,
             "workflows": to_json(list(claim.workflows)),
             "only": None if claim.only is None else to_json(list(claim.only)),
             "limit": claim.limit,
         }
-        (keys,) = db.execute(_PICK if claim.only is None else _PICK_NAMED, wanted).fetchone()
-        if keys != "[]":
-            db.execute(_TAKE, (batch.sender, now, keys))
-            claimed.runs = [run_from(row) for row in db.execute(_READ_TAKEN, (keys,))]
-            if any(run.wake_at is not None for run in claimed.runs):
-                db.execute(_FORGET_WAKE, (keys,))
-    claimed.more |= len(claimed.runs) >= claim.limit
-    for run_id, number, sent_at, body in sorted(db.execute(_OWNERS_MAIL, (batch.sender,))):
-        claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
-    return claimed
+        (keys,) = self._db.execute(_PICK if claim.only is None else _PICK_NAMED, wanted).fetchone()
+        if keys == "[]":
+            return []
+        runs = [run_from(row).as_claimed(self._now) for row in self._db.execute(_READ, (keys,))]
+        self._db.execute(_TAKE, (self._batch.sender, self._now, keys))
+        return runs
 
-
-def free_runs(db: sqlite3.Connection, worker_id: str, keep: Collection[str] = ()) -> None:
-    """Make a worker's runs due for anyone, under a new epoch."""
-    db.execute(_FREE, (worker_id, to_json(list(keep))))
-
-
-def unblock(db: sqlite3.Connection, namespace: str, workflows: Collection[WorkflowKey]) -> None:
-    db.execute(_UNBLOCK, (namespace, to_json(list(workflows))))
+    def _make_due(self, changes: str, condition: str, *values: object) -> int:
+        if self._batch.report_ready:
+            statement = f"""
+                SELECT id, workflow, version, priority FROM outlast_runs
+                WHERE {condition} AND namespace = ?"""
+            rows = self._db.execute(statement, (*values, self._batch.namespace))
+            self._news.ready += [ReadyRun(*row) for row in rows]
+        update = f"UPDATE outlast_runs SET {changes} WHERE {condition}"
+        return self._db.execute(update, values).rowcount

@@ -8,8 +8,9 @@ from typing import Any
 from outlast._model.journal import to_json
 from outlast._model.mail import Mail
 from outlast._model.status import Status
+from outlast._model.ties import read_ties
 from outlast.stores.contract import LoadedRun, RunQuery, StoredRun
-from outlast.stores.sqlite.schema import PAGE_BITS
+from outlast.stores.sqlite.schema import ENDED, PAGE_BITS
 
 SLOTS_OF_RUN = f"slot BETWEEN r.key << {PAGE_BITS} AND ((r.key + 1) << {PAGE_BITS}) - 1"
 RUNS_BY_ID = "json_each(?) j CROSS JOIN outlast_runs r ON r.namespace = ? AND r.id = j.value"
@@ -19,7 +20,8 @@ _SUMMARY = f"""
     CAST(r.id AS TEXT), CAST(r.workflow AS TEXT), CAST(r.version AS TEXT), r.status,
     CAST(r.priority AS INTEGER), r.tags, CAST(r.created_at AS REAL), CAST(r.updated_at AS REAL),
     r.epoch, CAST(r.wake_at AS REAL), r.mail_count > r.mail_consumed,
-    EXISTS (SELECT 1 FROM outlast_journal WHERE {SLOTS_OF_RUN}), CAST(r.detail AS TEXT)"""
+    EXISTS (SELECT 1 FROM outlast_journal WHERE {SLOTS_OF_RUN}), CAST(r.detail AS TEXT),
+    CAST(r.parent AS TEXT), CAST(r.ties AS TEXT), CAST(r.crashes AS INTEGER)"""
 WHOLE_RUN = f"""{_SUMMARY},
     (SELECT CAST(input AS TEXT) FROM outlast_inputs WHERE run = r.key), CAST(r.result AS TEXT)"""
 
@@ -45,8 +47,11 @@ def run_from(row: Sequence[Any]) -> StoredRun:
         has_mail=bool(row[10]),
         has_journal=bool(row[11]),
         detail=row[12],
-        input=row[13],
-        result=row[14],
+        parent=row[13],
+        ties=read_ties(row[14]),
+        crashes=row[15],
+        input=row[16],
+        result=row[17],
     )
 
 
@@ -93,6 +98,11 @@ def list_runs(db: sqlite3.Connection, namespace: str, query: RunQuery) -> list[S
     if query.workflow is not None:
         conditions.append("r.workflow = :workflow")
         values["workflow"] = query.workflow
+    if query.parent is not None:
+        conditions.append("r.parent = :parent")
+        values["parent"] = query.parent
+        if query.tag is None:
+            source += " INDEXED BY outlast_runs_parent"
     if query.after is not None:
         conditions.append(
             f"{age} < (SELECT key FROM outlast_runs WHERE namespace = :namespace AND id = :after)"
@@ -101,7 +111,7 @@ def list_runs(db: sqlite3.Connection, namespace: str, query: RunQuery) -> list[S
     # The status index holds each status in order of age. One short read for each, then a merge,
     # costs the same however many runs there are.
     statuses = list(Status if query.statuses is None else set(query.statuses))
-    if query.tag is None:
+    if query.tag is None and query.parent is None:
         filters = [f"r.status = '{status.value}'" for status in statuses]
     else:
         filters = [f"r.status IN ({', '.join(repr(status.value) for status in statuses)})"]
@@ -115,3 +125,13 @@ def list_runs(db: sqlite3.Connection, namespace: str, query: RunQuery) -> list[S
         )
     rows.sort(key=lambda row: -row[-1])
     return [run_from(row) for row in rows[: query.limit]]
+
+
+def ended_runs(
+    db: sqlite3.Connection, namespace: str, after: tuple[float, str], before: float, limit: int
+) -> list[StoredRun]:
+    statement = f"""
+        SELECT {_SUMMARY}, NULL, NULL FROM outlast_runs r INDEXED BY outlast_runs_ended
+        WHERE namespace = ? AND {ENDED} AND (updated_at, id) > (?, ?) AND updated_at < ?
+        ORDER BY updated_at, id LIMIT ?"""
+    return [run_from(row) for row in db.execute(statement, (namespace, *after, before, limit))]

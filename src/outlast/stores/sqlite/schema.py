@@ -13,6 +13,8 @@ from outlast._model.errors import StoreError
 # needs no second b-tree and never compares large rows.
 PAGE_BITS = 26
 
+ENDED = "status IN ('completed', 'failed', 'cancelled', 'dead')"
+
 # Migration n leads from version n to version n + 1. A released one is never edited.
 MIGRATIONS: Sequence[Sequence[str]] = (
     (
@@ -29,12 +31,15 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             wake_at REAL,
             mail_count INTEGER NOT NULL,
             mail_consumed INTEGER NOT NULL,
+            crashes INTEGER NOT NULL,
             namespace TEXT NOT NULL,
             id TEXT NOT NULL,
             workflow TEXT NOT NULL,
             priority INTEGER NOT NULL,
             tags TEXT NOT NULL,
             created_at REAL NOT NULL,
+            parent TEXT,
+            ties TEXT,
             detail TEXT,
             result TEXT
         )""",
@@ -48,6 +53,10 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             ON outlast_runs (namespace, wake_at) WHERE wake_at IS NOT NULL AND NOT ready""",
         """CREATE INDEX outlast_runs_owned
             ON outlast_runs (owner, mail_count > mail_consumed) WHERE owner IS NOT NULL""",
+        """CREATE INDEX outlast_runs_parent
+            ON outlast_runs (namespace, parent) WHERE parent IS NOT NULL""",
+        f"""CREATE INDEX outlast_runs_ended
+            ON outlast_runs (namespace, updated_at, id) WHERE {ENDED}""",
         "CREATE TABLE outlast_journal (slot INTEGER PRIMARY KEY, entries TEXT NOT NULL)",
         """CREATE TABLE outlast_mail (
             run INTEGER NOT NULL,
@@ -63,6 +72,16 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             run INTEGER NOT NULL,
             PRIMARY KEY (tag, run)
         ) WITHOUT ROWID""",
+        """CREATE TABLE outlast_notes (
+            namespace TEXT NOT NULL,
+            topic TEXT NOT NULL,
+            key TEXT NOT NULL,
+            owner TEXT,
+            body TEXT NOT NULL
+        )""",
+        "CREATE UNIQUE INDEX outlast_notes_key ON outlast_notes (namespace, topic, key)",
+        """CREATE INDEX outlast_notes_owner
+            ON outlast_notes (namespace, owner) WHERE owner IS NOT NULL""",
         """CREATE TABLE outlast_workers (
             id TEXT PRIMARY KEY,
             namespace TEXT NOT NULL,

@@ -22,9 +22,11 @@ from outlast.stores.contract import (
     StoredRun,
     WorkerRecord,
 )
-from outlast.stores.sqlite import claims, memory, reads, schema, writes
+from outlast.stores.sqlite import memory, reads, schema, writes
+from outlast.stores.sqlite.claims import Claims
 from outlast.stores.sqlite.connection import OLDEST_SQLITE, Connection, connect
 from outlast.stores.sqlite.locks import WorkerLocks
+from outlast.stores.sqlite.notes import SqliteNotes
 from outlast.stores.sqlite.padding import LogPadding
 from outlast.stores.sqlite.watcher import Watcher
 
@@ -154,16 +156,19 @@ class SqliteStore(StateStore):
             now, changes_before = self._clock(), db.total_changes
             if now - asked_at > _LOCKED_OUT_S:
                 self._trust_leases_until = now + _LOCKED_OUT_S
-            committed = Committed(writes.apply_writes(db, batch, now))
+            committed = writes.apply_writes(db, batch, now)
+            claims = Claims(db, batch, committed.news, now)
             for write in batch.writes:
                 if isinstance(write, Join):
                     self._join(db, batch, write, now)
+                    claims.unblock(write.new_workflows)
                 elif isinstance(write, Leave):
+                    claims.free(batch.sender, died=False)
                     self._strike_off(db, batch.sender)
             if batch.claim is not None:
                 if batch.claim.reap:
-                    self._reap(db, batch.sender, now)
-                committed.claimed = claims.claim_runs(db, batch, batch.claim, now)
+                    self._reap(db, claims, batch.sender, now)
+                committed.claimed = claims.claim(batch.claim)
             changed = db.total_changes != changes_before
             if changed and self._log is not None:
                 self._log.note_commit()
@@ -202,8 +207,15 @@ class SqliteStore(StateStore):
             if worker_id not in dead
         ]
 
-    def delete(self, namespace: str, run_ids: Sequence[str]) -> None:
-        self._write(lambda db: writes.delete_runs(db, namespace, run_ids))
+    def ended_runs(
+        self, namespace: str, after: tuple[float, str], before: float, limit: int
+    ) -> list[StoredRun]:
+        return self._read(lambda db: reads.ended_runs(db, namespace, after, before, limit))
+
+    def read_notes(
+        self, namespace: str, topic: str, start: str, stop: str, limit: int
+    ) -> list[tuple[str, str]]:
+        return self._read(lambda db: SqliteNotes(db, namespace).scan(topic, start, stop, limit))
 
     def watch(self, sender: str, on_change: Callable[[], None]) -> Callable[[], None]:
         return self._watcher.add(sender, on_change)
@@ -215,9 +227,8 @@ class SqliteStore(StateStore):
             "INSERT OR REPLACE INTO outlast_workers VALUES (?, ?, ?, ?)",
             (batch.sender, batch.namespace, now + join.lease_s, to_json(join.workflows)),
         )
-        claims.unblock(db, batch.namespace, join.new_workflows)
 
-    def _reap(self, db: sqlite3.Connection, reaper: str, now: float) -> None:
+    def _reap(self, db: sqlite3.Connection, claims: Claims, reaper: str, now: float) -> None:
         """Finding and freeing share a transaction, so no run can change hands between them."""
         gone = self._dead_workers()
         if now >= self._trust_leases_until:
@@ -225,10 +236,10 @@ class SqliteStore(StateStore):
             gone |= {worker_id for (worker_id,) in expired}
         for worker_id in sorted(gone):
             if worker_id != reaper:
+                claims.free(worker_id, died=True)
                 self._strike_off(db, worker_id)
 
     def _strike_off(self, db: sqlite3.Connection, worker_id: str) -> None:
-        claims.free_runs(db, worker_id)
         db.execute("DELETE FROM outlast_workers WHERE id = ?", (worker_id,))
         if self._locks is not None:
             self._locks.remove(worker_id)

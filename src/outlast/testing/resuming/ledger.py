@@ -18,7 +18,7 @@ from outlast._model.errors import StoreError, StoreFullError, StoreUnavailableEr
 from outlast._model.journal import to_json
 from outlast._model.mail import Letter
 from outlast.stores import SqliteStore
-from outlast.stores.contract import Batch, Claim, Join, Leave, RunQuery, Send, Start, Write
+from outlast.stores.contract import Batch, Claim, Delete, Join, Leave, RunQuery, Send, Start, Write
 from outlast.testing.resuming.digests import Blank, Digest
 from outlast.testing.resuming.reporting import Reporter
 
@@ -118,7 +118,7 @@ class Ledger:
 
     def remove(self, steps: Iterable[SavedStep]) -> None:
         if gone := set(steps):
-            self._store.delete(_NAMESPACE, [str(step.serial) for step in gone])
+            self._commit([Delete(str(step.serial)) for step in gone])
             self.steps = [step for step in self.steps if step not in gone]
 
     def _open_file(self) -> None:

@@ -1,0 +1,50 @@
+"""What ties a run to others and to its own past. A store keeps it as text beside the run."""
+
+import json
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from outlast._model.journal import to_json
+
+
+class Follower(NamedTuple):
+    """The command that is answered when a run ends."""
+
+    run_id: str
+    nonce: str
+    n: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ties:
+    generation: int = 1
+    followers: tuple[Follower, ...] = ()
+    detached: bool = False  # its parent started it without waiting for it
+    singleton: str | None = None  # the key under which it takes its turn
+    held: bool = False  # behind another run of that key
+    delayed_until: float | None = None  # while it is held
+    emitted: int = 0  # the length of its stream
+
+    def to_text(self) -> str | None:
+        set_fields = {
+            field.name: value
+            for field in _FIELDS
+            if (value := getattr(self, field.name)) != field.default
+        }
+        return to_json(set_fields) if set_fields else None
+
+
+NO_TIES = Ties()
+_FIELDS = fields(Ties)
+
+
+def read_ties(text: str | None) -> Ties:
+    """Never raises, so that one damaged row cannot spoil a listing or a batch."""
+    if text is None:
+        return NO_TIES
+    try:
+        found = json.loads(text)
+        found["followers"] = tuple(Follower(*each) for each in found.get("followers", ()))
+        return Ties(**found)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return NO_TIES
