@@ -1,5 +1,7 @@
 import pytest
 
+pytest_plugins = ["tests.support.services"]
+
 
 @pytest.fixture
 def url(tmp_path):
