@@ -1,0 +1,236 @@
+"""The rules of admission, over notes and a time, for every backend."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Collection
+from typing import TypeAlias
+
+from outlast._model.flow import Limit
+from outlast.admission.books import (
+    OFFERS,
+    PLACES,
+    TICKETS,
+    Books,
+    Entry,
+    digest,
+    number_at_start,
+    sortable,
+    to_microseconds,
+    topic_of,
+)
+from outlast.admission.contract import OFFER_S, Admission, Decision, Ticket
+from outlast.admission.line import Line
+from outlast.admission.window import Window
+from outlast.stores.access import StoreAccess
+from outlast.stores.notes import Notes
+
+# What one call may do. Its decision tells the caller when there is more.
+MOST_OFFERED = 100
+MOST_LAPSED = 100
+MOST_FREED = 1_000
+
+Rule: TypeAlias = Callable[[Notes, float], Decision]
+
+
+class Gate:
+    """One limit at one moment, as `worker` sees it. It makes one decision."""
+
+    def __init__(self, notes: Notes, now: float, name: str, limit: Limit, worker: str) -> None:
+        self._books = books = Books(notes, topic_of(name))
+        self._tally = books.tally
+        self._now = to_microseconds(now)
+        self._cap = limit.concurrency
+        self._worker = worker
+        self._line = Line(books)
+        self._window = Window(books, limit, self._now)
+
+    def acquire(self, ticket: Ticket) -> Decision:
+        key = self._key_of(ticket.id)
+        if key is None:
+            self._tally.arrivals += 1
+            entry = Entry.of(ticket, self._tally.arrivals)
+            may_go = not self._line and self._has_room(self._tally.offers)
+            if may_go:
+                self._line.serve_at_once(entry)
+        elif key == _place_key(self._worker, ticket.id):
+            return self._decide(granted=True)
+        elif key.startswith(OFFERS):
+            entry = self._strike(key)
+            may_go = self._has_room(set_aside=0)  # unless the limit was lowered since the offer
+        elif key.startswith(PLACES):
+            entry = self._strike(key)
+            may_go = self._has_room(self._tally.offers)  # it begins anew, so the rate counts it
+        else:
+            return self._decide(asking=ticket.id)
+        if may_go:
+            self._grant(entry)
+        else:
+            self._books.put(_ticket_key(entry.id), self._line.join(entry))
+        return self._decide(granted=may_go, asking=ticket.id)
+
+    def release(self, ticket_id: str) -> Decision:
+        key = self._key_of(ticket_id)
+        if key and (not key.startswith(PLACES) or key == _place_key(self._worker, ticket_id)):
+            self._strike(key)
+            self._books.remove(_ticket_key(ticket_id))
+        return self._decide()
+
+    def review(self, gone: Collection[str]) -> Decision:
+        """With nothing to do, it reads only the tally and writes nothing."""
+        left = MOST_FREED
+        for worker in [each for each in self._tally.holders if each in gone]:
+            if left:
+                places = self._places_of(worker, left)
+                self._free(worker, places)
+                left -= len(places)
+        return self._decide()
+
+    def _decide(self, *, granted: bool = False, asking: str | None = None) -> Decision:
+        tally, wake = self._tally, self._lapse()
+        for _ in range(MOST_OFFERED):
+            if not (self._line and self._has_room(tally.offers)):
+                break
+            if (entry := self._line.serve_next()) is None:
+                break
+            if entry.id == asking:
+                self._grant(entry)
+                granted = True
+            else:
+                self._offer(entry)
+                wake.append(entry)
+        next_at = None
+        if self._line and self._is_below_cap(tally.offers):
+            next_at = self._window.opens_at(tally.offers)
+        self._line.forget_idle_keys()
+        self._window.forget_old_grants()
+        self._books.save()
+        return Decision(
+            granted=granted,
+            wake=tuple(entry.ticket for entry in wake),
+            next_at=None if next_at is None else max(next_at, self._now) / 1_000_000,
+            lapses_at=None if tally.lapses_at is None else tally.lapses_at / 1_000_000,
+            holders=frozenset(tally.holders),
+        )
+
+    def _has_room(self, set_aside: int) -> bool:
+        return self._is_below_cap(set_aside) and self._window.is_open(set_aside)
+
+    def _is_below_cap(self, set_aside: int) -> bool:
+        return self._cap is None or sum(self._tally.holders.values()) + set_aside < self._cap
+
+    def _key_of(self, ticket_id: str) -> str | None:
+        key: str | None = json.loads(self._books.get(_ticket_key(ticket_id)) or "null")
+        return key
+
+    def _strike(self, key: str) -> Entry:
+        """Take a ticket out of its place, its offer or the line."""
+        body = json.loads(self._books.get(key) or "null")
+        if key.startswith(PLACES):
+            worker, entry = body[0], Entry(*body[1])
+            self._books.remove(key)
+            self._count_places(worker, -1)
+            return entry
+        entry = Entry(*body)
+        if key.startswith(OFFERS):
+            self._drop_offers([key])
+        else:
+            self._line.leave(entry)
+        return entry
+
+    # Places
+
+    def _grant(self, entry: Entry) -> None:
+        self._window.grant()
+        self._hold(entry)
+
+    def _hold(self, entry: Entry) -> None:
+        key = _place_key(self._worker, entry.id)
+        self._books.put(key, (self._worker, entry))
+        self._books.put(_ticket_key(entry.id), key)
+        self._count_places(self._worker, 1)
+
+    def _places_of(self, worker: str, most: int) -> list[str]:
+        notes = self._books.first(PLACES + digest(worker), most)
+        return [Entry(*json.loads(body)[1]).id for _, body in notes]
+
+    def _free(self, worker: str, ticket_ids: Collection[str]) -> None:
+        places = (_place_key(worker, ticket_id) for ticket_id in ticket_ids)
+        self._books.remove(*places, *map(_ticket_key, ticket_ids))
+        self._count_places(worker, -len(ticket_ids))
+
+    def _count_places(self, worker: str, change: int) -> None:
+        holders = self._tally.holders
+        holders[worker] = holders.get(worker, 0) + change
+        if not holders[worker]:
+            del holders[worker]
+
+    # Offers
+
+    def _offer(self, entry: Entry) -> None:
+        tally, lapses_at = self._tally, self._now + to_microseconds(OFFER_S)
+        key = OFFERS + sortable(lapses_at) + sortable(entry.arrival)
+        self._books.put(key, entry)
+        self._books.put(_ticket_key(entry.id), key)
+        self._window.set_aside()
+        tally.offers += 1
+        tally.lapses_at = min(lapses_at, tally.lapses_at or lapses_at)
+
+    def _lapse(self) -> list[Entry]:
+        if self._tally.lapses_at is None or self._tally.lapses_at > self._now:
+            return []
+        lapsed = dict(self._books.between(OFFERS, OFFERS + sortable(self._now + 1), MOST_LAPSED))
+        entries = [Entry.read(body) for body in lapsed.values()]
+        self._drop_offers(lapsed)
+        self._books.remove(*(_ticket_key(entry.id) for entry in entries))
+        return entries
+
+    def _drop_offers(self, keys: Collection[str]) -> None:
+        tally = self._tally
+        self._books.remove(*keys)
+        tally.offers -= len(keys)
+        oldest = self._books.first(OFFERS) if tally.offers else []
+        tally.lapses_at = number_at_start(oldest[0][0].removeprefix(OFFERS)) if oldest else None
+
+
+def _ticket_key(ticket_id: str) -> str:
+    return TICKETS + digest(ticket_id)
+
+
+def _place_key(worker: str, ticket_id: str) -> str:
+    return PLACES + digest(worker) + digest(ticket_id)
+
+
+def acquiring(worker: str, name: str, limit: Limit, ticket: Ticket) -> Rule:
+    return lambda notes, now: Gate(notes, now, name, limit, worker).acquire(ticket)
+
+
+def releasing(worker: str, name: str, limit: Limit, ticket_id: str) -> Rule:
+    return lambda notes, now: Gate(notes, now, name, limit, worker).release(ticket_id)
+
+
+def reviewing(worker: str, name: str, limit: Limit, gone: Collection[str]) -> Rule:
+    gone = frozenset(gone)  # the rule may run later, and on another thread
+    return lambda notes, now: Gate(notes, now, name, limit, worker).review(gone)
+
+
+class AdmissionByRules(Admission):
+    """A backend that only keeps the notes."""
+
+    @abstractmethod
+    async def _decide(self, access: StoreAccess, name: str, rule: Rule) -> Decision:
+        """Run the rule atomically, over the notes of the caller's namespace."""
+
+    async def acquire(
+        self, access: StoreAccess, name: str, limit: Limit, ticket: Ticket
+    ) -> Decision:
+        return await self._decide(access, name, acquiring(access.id, name, limit, ticket))
+
+    async def release(
+        self, access: StoreAccess, name: str, limit: Limit, ticket_id: str
+    ) -> Decision:
+        return await self._decide(access, name, releasing(access.id, name, limit, ticket_id))
+
+    async def review(
+        self, access: StoreAccess, name: str, limit: Limit, gone: Collection[str] = ()
+    ) -> Decision:
+        return await self._decide(access, name, reviewing(access.id, name, limit, gone))
