@@ -88,8 +88,9 @@ class Claims:
             claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
         return claimed
 
-    def free(self, worker_id: str, *, died: bool) -> None:
-        """Make a worker's runs due for anyone, under a new epoch."""
+    def strike_off(self, worker_id: str, *, died: bool) -> None:
+        """Forget a worker, and make its runs due for anyone, under a new epoch."""
+        self._db.execute("DELETE FROM outlast_workers WHERE id = ?", (worker_id,))
         self._make_due(f"{_FREED}, {_BLAMED}" if died else _FREED, "owner = ?", worker_id)
 
     def unblock(self, workflows: Collection[WorkflowKey]) -> None:

@@ -21,6 +21,8 @@ from outlast.stores.contract import WouldWait
 T = TypeVar("T")
 
 OLDEST_SQLITE = (3, 33)  # for UPDATE ... FROM
+# On macOS, a plain fsync leaves data in the drive's cache.
+DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
 # SQLite's own pauses for a lock grow to 100 ms, which starves whoever has waited longest.
 _LOCK_PAUSE_S = 0.0005
 _LONG_LOCK_PAUSE_S = 0.02
@@ -30,15 +32,20 @@ _COMPLAIN_EVERY_S = 10.0
 logger = logging.getLogger("outlast")
 
 
-def connect(uri: str, where: str) -> sqlite3.Connection:
+def connect(uri: str, where: str, **options: Any) -> sqlite3.Connection:
     try:
-        db = sqlite3.connect(
-            uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True
+        db: sqlite3.Connection = sqlite3.connect(
+            uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True, **options
         )
     except sqlite3.Error as error:
-        raise _explain(error, where) from None
-    db.text_factory = _decode
+        raise explain(error, where) from None
+    read_plainly(db)
     return db
+
+
+def read_plainly(db: sqlite3.Connection) -> None:
+    """Have it give rows as this package's statements expect them."""
+    db.row_factory, db.text_factory = None, _decode
 
 
 class Connection:
@@ -59,8 +66,8 @@ class Connection:
                     raise StoreUnavailableError(f"{self._where} has been closed.")
                 return self._attempt(work, begin)
             except sqlite3.Error as error:
-                if _code(error) & 0xFF not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
-                    raise _explain(error, self._where) from None
+                if not is_busy(error):
+                    raise explain(error, self._where) from None
             finally:
                 self._lock.release()
             if not wait:
@@ -107,7 +114,7 @@ class Connection:
                     db.execute("ROLLBACK")
 
 
-def _explain(error: sqlite3.Error, where: str) -> StoreError:
+def explain(error: sqlite3.Error, where: str) -> StoreError:
     code = _code(error)
     if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE):
         return StoreFullError(
@@ -124,6 +131,10 @@ def _explain(error: sqlite3.Error, where: str) -> StoreError:
         case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_NOMEM:
             return StoreUnavailableError(f"Cannot use {where} just now ({error}).")
     return StoreError(f"{where} refused a statement: {error}.")
+
+
+def is_busy(error: sqlite3.Error) -> bool:
+    return _code(error) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -4,6 +4,7 @@ Creating the tables and preparing the statements would be half the cost of a uni
 """
 
 import atexit
+import os
 import sqlite3
 from collections import deque
 
@@ -15,20 +16,22 @@ WHERE = "the in-memory database"
 _MAX_SPARES = 4
 _MAX_SPARE_PAGES = 1_000  # an emptied database keeps its memory
 
-# Each with the migrations that made it.
-_spares: deque[tuple[object, sqlite3.Connection]] = deque()
+# Each with the migrations that made it, and its URI.
+_spares: deque[tuple[object, str, sqlite3.Connection]] = deque()
 
 
 class MemoryConnection(Connection):
+    """Another connection may open `uri`, for as long as this one is kept idle."""
+
     def __init__(self) -> None:
         self._migrations = tuple(schema.MIGRATIONS)
         try:
-            made_by, db = _spares.pop()
+            made_by, self.uri, db = _spares.pop()
         except IndexError:
-            made_by, db = None, connect(":memory:", WHERE)
+            made_by, self.uri, db = None, *_new_database()
         if made_by not in (None, self._migrations):
             db.close()
-            made_by, db = None, connect(":memory:", WHERE)
+            made_by, self.uri, db = None, *_new_database()
         super().__init__(db, WHERE)
         if made_by is None:
             self.run(lambda db: schema.migrate(db, WHERE), "BEGIN")
@@ -43,7 +46,12 @@ class MemoryConnection(Connection):
         tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'outlast_schema'"
         for (table,) in db.execute(tables).fetchall():
             db.execute(f"DELETE FROM {table}")
-        _spares.append((self._migrations, db))
+        _spares.append((self._migrations, self.uri, db))
+
+
+def _new_database() -> tuple[str, sqlite3.Connection]:
+    uri = f"file:outlast-{os.urandom(16).hex()}?mode=memory&cache=shared"
+    return uri, connect(uri, WHERE)
 
 
 def _schema_cookie(db: sqlite3.Connection) -> object:
@@ -54,4 +62,4 @@ def _schema_cookie(db: sqlite3.Connection) -> object:
 @atexit.register
 def _close_spares() -> None:
     while _spares:
-        _spares.pop()[1].close()
+        _spares.pop()[-1].close()

@@ -1,5 +1,6 @@
 """`SqliteStore`: opens the database, and runs each operation as one transaction."""
 
+import contextlib
 import json
 import os
 import sqlite3
@@ -7,24 +8,29 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
-from outlast._model.errors import StoreError, StoreUnavailableError
+from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
 from outlast._model.journal import to_json
+from outlast._model.mail import Letter
 from outlast.stores.contract import (
     Batch,
     Committed,
     Join,
     Leave,
     LoadedRun,
+    Outcome,
     RunQuery,
+    Start,
     StateStore,
     StoredRun,
     WorkerRecord,
+    WouldWait,
 )
-from outlast.stores.sqlite import memory, reads, schema, writes
+from outlast.stores.sqlite import borrowing, memory, reads, schema, writes
 from outlast.stores.sqlite.claims import Claims
-from outlast.stores.sqlite.connection import OLDEST_SQLITE, Connection, connect
+from outlast.stores.sqlite.connection import DURABLE, OLDEST_SQLITE, Connection, connect
+from outlast.stores.sqlite.lending import Loan
 from outlast.stores.sqlite.locks import WorkerLocks
 from outlast.stores.sqlite.notes import SqliteNotes
 from outlast.stores.sqlite.padding import LogPadding
@@ -34,8 +40,7 @@ T = TypeVar("T")
 
 Setup: TypeAlias = Literal["always", "if-empty", "never"]
 
-# On macOS, a plain fsync leaves data in the drive's cache.
-_PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY"
+_PRAGMAS = f"{DURABLE}; PRAGMA temp_store = MEMORY"
 
 # While someone else holds the write lock nobody can renew a lease. After such a wait, the other
 # workers get this long to do so.
@@ -66,6 +71,7 @@ class SqliteStore(StateStore):
         self._clock = clock
         self._trust_leases_until = 0.0
         self._opening = threading.Lock()
+        self._lending = threading.Lock()  # so that many steps do not crowd out the engine's commits
         self._writer: Connection | None = None
         self._reader: Connection | None = None
         self._locks = None if self.path is None else WorkerLocks(self.path)
@@ -151,6 +157,7 @@ class SqliteStore(StateStore):
 
     def commit(self, batch: Batch) -> Committed:
         asked_at = self._clock()
+        struck_off: list[str] = []
 
         def transaction(db: sqlite3.Connection) -> tuple[Committed, bool]:
             now, changes_before = self._clock(), db.total_changes
@@ -163,11 +170,13 @@ class SqliteStore(StateStore):
                     self._join(db, batch, write, now)
                     claims.unblock(write.new_workflows)
                 elif isinstance(write, Leave):
-                    claims.free(batch.sender, died=False)
-                    self._strike_off(db, batch.sender)
+                    claims.strike_off(batch.sender, died=False)
+                    struck_off.append(batch.sender)
             if batch.claim is not None:
                 if batch.claim.reap:
-                    self._reap(db, claims, batch.sender, now)
+                    for worker_id in sorted(self._gone_workers(db, now) - {batch.sender}):
+                        claims.strike_off(worker_id, died=True)
+                        struck_off.append(worker_id)
                 committed.claimed = claims.claim(batch.claim)
             changed = db.total_changes != changes_before
             if changed and self._log is not None:
@@ -175,6 +184,8 @@ class SqliteStore(StateStore):
             return committed, changed
 
         committed, changed = self._write(transaction, batch.may_wait)
+        if struck_off:
+            self._remove_locks(struck_off, batch.may_wait)
         if changed:
             self._watcher.notify(batch.sender)
         return committed
@@ -220,6 +231,34 @@ class SqliteStore(StateStore):
     def watch(self, sender: str, on_change: Callable[[], None]) -> Callable[[], None]:
         return self._watcher.add(sender, on_change)
 
+    def transact(
+        self, namespace: str, sender: str, run_id: str, epoch: int, work: Callable[[Any], Letter]
+    ) -> bool:
+        def lend(uri: str) -> bool:
+            loan = Loan(uri, self._where, lambda: self._opened(self._writer))
+            with contextlib.closing(loan):
+                return loan.transact(namespace, sender, run_id, epoch, work, self._clock)
+
+        writer = self._opened(self._writer)
+        if isinstance(writer, memory.MemoryConnection):
+            applied = writer.run(lambda _: lend(writer.uri))
+        else:
+            assert self.path is not None
+            with self._lending:
+                applied = lend(f"{self.path.as_uri()}?mode=rw")
+        if applied:
+            self._watcher.notify(None)
+        return applied
+
+    def insert(self, connection: Any, namespace: str, start: Start) -> Outcome:
+        if self.path is None:
+            raise InvalidOptionError(
+                "The store is in memory, where no connection of yours can reach it. To start a "
+                "run in your own transaction, give the engine the path of your database file."
+            )
+        self._opened(self._writer)
+        return borrowing.insert(connection, self.path, self._where, namespace, start, self._clock)
+
     def _join(self, db: sqlite3.Connection, batch: Batch, join: Join, now: float) -> None:
         if self._locks is not None:
             self._locks.acquire(batch.sender)
@@ -228,21 +267,29 @@ class SqliteStore(StateStore):
             (batch.sender, batch.namespace, now + join.lease_s, to_json(join.workflows)),
         )
 
-    def _reap(self, db: sqlite3.Connection, claims: Claims, reaper: str, now: float) -> None:
+    def _gone_workers(self, db: sqlite3.Connection, now: float) -> set[str]:
         """Finding and freeing share a transaction, so no run can change hands between them."""
         gone = self._dead_workers()
         if now >= self._trust_leases_until:
             expired = db.execute("SELECT id FROM outlast_workers WHERE lease_until < ?", (now,))
             gone |= {worker_id for (worker_id,) in expired}
-        for worker_id in sorted(gone):
-            if worker_id != reaper:
-                claims.free(worker_id, died=True)
-                self._strike_off(db, worker_id)
+        return gone
 
-    def _strike_off(self, db: sqlite3.Connection, worker_id: str) -> None:
-        db.execute("DELETE FROM outlast_workers WHERE id = ?", (worker_id,))
-        if self._locks is not None:
-            self._locks.remove(worker_id)
+    def _remove_locks(self, worker_ids: Sequence[str], wait: bool) -> None:
+        """After the commit that freed their runs: until then a lock's file is the proof of death.
+
+        A file that is left here goes at a later reaping.
+        """
+        if (locks := self._locks) is None:
+            return
+
+        def remove(db: sqlite3.Connection) -> None:
+            rejoined = {worker_id for (worker_id,) in db.execute("SELECT id FROM outlast_workers")}
+            for worker_id in set(worker_ids) - rejoined:
+                locks.remove(worker_id)
+
+        with contextlib.suppress(WouldWait, StoreError):
+            self._write(remove, wait)
 
     def _dead_workers(self) -> set[str]:
         return set() if self._locks is None else self._locks.dead_workers()
