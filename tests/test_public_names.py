@@ -21,7 +21,9 @@ def test_the_engine_exports_exactly_these_names():
         *("StoreError", "StoreFullError", "StoreUnavailableError", "CommitUnknownError"),
     }
     assert set(outlast.stores.__all__) == {"StateStore", "SqliteStore"}
-    assert set(outlast.transports.__all__) == {"Transport", "MemoryTransport"}
+    assert set(outlast.transports.__all__) == {
+        *("Transport", "DatabaseTransport", "MemoryTransport", "RedisTransport"),
+    }
 
 
 def test_the_test_kit_exports_exactly_these_names():

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from outlast._engine import messages, views
 from outlast._engine.facilities import Facilities
+from outlast._engine.handlers import Handlers
 from outlast._engine.registry import Registry, unknown_workflow
 from outlast._engine.run import Run
 from outlast._engine.runtime import Runtime
@@ -39,8 +40,8 @@ from outlast._workflow.definition import (
 from outlast.stores.contract import RunQuery, Send, StateStore, StoredRun, Verdict, WorkflowKey
 from outlast.stores.sqlite.store import Setup
 from outlast.stores.urls import store_at
-from outlast.transports.contract import Transport
-from outlast.transports.memory import MemoryTransport
+from outlast.transports.contract import Handler, Transport
+from outlast.transports.database import DatabaseTransport
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -71,12 +72,14 @@ class Engine:
         url: str | os.PathLike[str] | StateStore | None = None,
         *,
         workflows: Iterable[AnyWorkflow] = (),
+        handlers: Mapping[str, Handler] | None = None,
         namespace: str = "default",
         work: bool = True,
         transport: Transport | None = None,
         only_runs: Iterable[str] | None = None,
         max_runs: int = 1_000,
         max_threads: int = 64,
+        max_handlers: int = 32,
         lease: Duration = 30,
         max_stall: Duration = 300,
         drain_timeout: Duration | None = 10,
@@ -90,6 +93,7 @@ class Engine:
             only_runs=None if only_runs is None else _run_ids(only_runs),
             max_runs=max_runs,
             max_threads=max_threads,
+            handlers=Handlers(handlers, max_handlers, work=work),
             lease_s=to_seconds(lease, "lease"),
             max_stall_s=to_seconds(max_stall, "max_stall"),
             on_step=on_step,
@@ -102,8 +106,11 @@ class Engine:
             if isinstance(url, StateStore)
             else store_at(url, setup=setup, clock=lambda: round(self._runtime.time(), 6))
         )
-        self._own_transport = MemoryTransport()
-        self.transport: Transport = transport or self._own_transport
+        if not isinstance(transport, Transport | None):  # not shown: a URL may hold a password
+            raise InvalidOptionError(
+                f"transport is a {type(transport).__name__}. Give one such as RedisTransport(url)."
+            )
+        self.transport: Transport = transport or DatabaseTransport()
         self._registry = Registry()
         self._session: Session | None = None
         self._warnings: set[asyncio.Task[None]] = set()
@@ -155,8 +162,7 @@ class Engine:
         False if `timeout` cut steps off; they will run again. The engine still works as a client.
         """
         timeout_s = _optional_seconds(timeout, "timeout")
-        worker = self._open_session().worker
-        return worker is None or await worker.drain(timeout_s)
+        return await self._open_session().dispatching.drain(timeout_s)
 
     async def close(self) -> None:
         """Drain for up to `drain_timeout`, and disconnect."""
@@ -172,7 +178,6 @@ class Engine:
         self._session = None
         try:
             await session.close()
-            await self._own_transport.aclose()
         finally:
             for warning in self._warnings:
                 warning.cancel()

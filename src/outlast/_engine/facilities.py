@@ -12,7 +12,7 @@ from outlast._engine.runtime import Runtime
 from outlast._engine.settings import Settings
 from outlast._engine.threads import NoThreads, Threads
 from outlast.stores.contract import Desk, Edit, Edited, StateStore
-from outlast.transports.contract import Transport
+from outlast.transports.contract import RemoteTask, Transport
 
 T = TypeVar("T")
 
@@ -36,6 +36,7 @@ class Facilities:
         self._writer = self._store_threads("outlast-commit", 1)
         lanes = Lanes(store, self._writer, runtime.monotonic)
         self.committer = Committer(lanes, self.namespace, self.id)
+        self.on_offer: Callable[[RemoteTask], None] = lambda task: None  # of one that is in line
         self._lookers: dict[Callable[[], None], None] = {}
 
     def _store_threads(self, name: str, size: int) -> Threads:

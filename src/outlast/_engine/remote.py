@@ -1,42 +1,40 @@
-"""An engine's side of remote steps: offering tasks, and turning replies into mail."""
+"""A run's side of remote steps: entering tasks in the ledger, and taking them out."""
 
+import asyncio
 import logging
-from collections.abc import Callable
 
 from outlast._engine.facilities import Facilities
-from outlast._model.journal import Event, EventKind
-from outlast._model.mail import outcome_letter
-from outlast.stores.contract import Send
-from outlast.transports.contract import RemoteReply, RemoteTask
+from outlast._engine.pauses import next_pause_s
+from outlast._model.errors import (
+    CommitUnknownError,
+    OutlastError,
+    StoreFullError,
+    StoreUnavailableError,
+)
+from outlast.transports import ledger
+from outlast.transports.contract import RemoteTask
 
 logger = logging.getLogger("outlast")
 
 
 async def offer(facilities: Facilities, task: RemoteTask) -> None:
-    try:
-        await facilities.transport.dispatch(task)
-    except Exception as error:
-        logger.warning('Will offer remote step "%s" again later: %s', task.name, error)
+    """It outwaits a store that is away, as the run's own writes do."""
+    topic, pause_s = ledger.topic_of(task.name), 0.0
+    while True:
+        try:
+            if await facilities.edit(lambda desk: ledger.offer(desk, task), topic):
+                facilities.on_offer(task)
+            return
+        except (CommitUnknownError, StoreFullError, StoreUnavailableError):
+            await asyncio.sleep(pause_s := next_pause_s(pause_s))
+        except OutlastError as error:
+            logger.warning('Will offer remote step "%s" again later: %s', task.name, error)
+            return
 
 
 async def withdraw(facilities: Facilities, task: RemoteTask) -> None:
     """The task has an outcome that did not come from a handler, so none need begin it."""
     try:
-        await facilities.transport.withdraw(task)
-    except Exception as error:
+        await facilities.edit(lambda desk: ledger.withdraw(desk, task), ledger.topic_of(task.name))
+    except OutlastError as error:
         logger.warning('Could not withdraw remote step "%s": %s', task.name, error)
-
-
-def take_replies(facilities: Facilities) -> Callable[[], None]:
-    """Returns how to stop."""
-
-    async def take(reply: RemoteReply) -> None:
-        task = reply.task
-        kind: EventKind = "result" if reply.failure is None else "failure"
-        outcome = Event(
-            kind, 0.0, task.number, attempt=task.attempt, data=reply.failure, value=reply.value
-        )
-        letter = outcome_letter(outcome, task.nonce)
-        await facilities.committer.write(Send(task.run_id, letter))
-
-    return facilities.transport.subscribe(facilities.namespace, take)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from outlast._engine import remote
+from outlast._engine.dispatching import Dispatching
 from outlast._engine.facilities import Facilities
 from outlast._engine.registry import Registry
 from outlast._engine.runtime import Alarm
@@ -21,6 +21,7 @@ class Session:
         self.facilities = facilities
         self.waiters = Waiters(facilities)
         self.worker = Worker(facilities, registry, self.waiters) if work else None
+        self.dispatching = Dispatching(facilities, registry, self.worker)
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
         self._hinted = False
@@ -37,7 +38,7 @@ class Session:
             self.worker.poll(reap=True)
             await self.worker.membership.start()
             self._require_open()
-            self._subscriptions.append(remote.take_replies(facilities))
+            self.dispatching.start()
         self._set_poll_alarm()
 
     def _require_open(self) -> None:
@@ -63,6 +64,7 @@ class Session:
 
         self.facilities.loop.call_soon(close_parts)  # bodies cannot unwind inside this task
         await closed
+        await self.dispatching.close()
 
     def _hear(self, news: News) -> None:
         for run_id in news.ended:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from outlast._engine.handlers import Handlers
 from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import check_count
 from outlast._model.timeline import StepRecord
@@ -15,6 +16,7 @@ class Settings:
     only_runs: tuple[str, ...] | None
     max_runs: int
     max_threads: int
+    handlers: Handlers
     lease_s: float
     max_stall_s: float
     on_step: Callable[[str, StepRecord], None] | None

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from outlast._engine.alarm import ClockAlarm
 from outlast._engine.driver import Driver
@@ -62,7 +62,7 @@ class Worker:
         self._audit_wanted |= audit
         self._facilities.committer.flush_soon()
 
-    def _room(self) -> int:
+    def room(self) -> int:
         if self.draining:
             return 0
         return self._facilities.settings.max_runs - len(self.drivers) + len(self._resting)
@@ -76,7 +76,7 @@ class Worker:
             return None
         claim = Claim(
             workflows=self._registry.keys(),
-            limit=max(0, min(self._room(), _RUNS_PER_CLAIM)),
+            limit=max(0, min(self.room(), _RUNS_PER_CLAIM)),
             only=self._facilities.settings.only_runs,
             reap=self._reap_wanted,
             # Frees what a claim with an unknown outcome may have given this worker.
@@ -100,7 +100,7 @@ class Worker:
             self.note_store_error(claimed)
         elif claimed is not None:
             self._take(claimed)
-        if self._backlog and self._room() > 0:
+        if self._backlog and self.room() > 0:
             self.poll()
         for future, condition in self._conditions.items():
             if not future.done() and condition():
@@ -224,6 +224,10 @@ class Worker:
     async def until_quiet(self) -> None:
         await self._until(self.is_quiet)
 
+    @property
+    def is_resuming(self) -> bool:
+        return bool(self._resume_logs)
+
     async def resume_due_timers(self) -> list[str]:
         now, claims_before, key = self._facilities.now(), self._claims_taken, object()
         resumed = self._resume_logs[key] = {}
@@ -249,13 +253,15 @@ class Worker:
 
     # Stopping
 
-    async def drain(self, timeout_s: float | None) -> bool:
-        """Whether every step in flight was recorded in time."""
+    async def drain(self, timeout_s: float | None, beside: Awaitable[object] | None = None) -> bool:
+        """Whether every step in flight was recorded in time. It leaves once `beside` is done."""
         self.draining = True
         if not await self._stop_runs(Driver.drain, timeout_s):
             self._steps_cut_off |= any(each.effects.attempts for each in self.drivers.values())
             await self._stop_runs(Driver.cut_off, _LAST_WRITES_S)
             self._steps_cut_off |= bool(self.drivers)
+        if beside is not None:
+            await beside
         async with self._farewell:  # so that a second caller does not close the store under it
             if self.membership.stop():
                 # If this fails, the lock or the lease frees the runs.

@@ -166,6 +166,9 @@ class Desk(Protocol):
 
     def status_of(self, run_id: str) -> Status | None: ...
 
+    def has_received(self, run_id: str, letter_id: str) -> bool:
+        """Whether the run's mail has that letter, or has had it."""
+
 
 @dataclass(slots=True)
 class Edit:

@@ -118,6 +118,10 @@ class Plan:
         head = self._head(run_id)
         return None if head is None else head.status
 
+    def has_received(self, run_id: str, letter_id: str) -> bool:
+        self._fetch([(run_id, letter_id)])
+        return (head := self._heads[run_id]) is not None and self._is_known(head, letter_id)
+
     def _fetch(self, wanted: Collection[tuple[str, str | None]]) -> None:
         heads, known = self._heads, self._known_letters
         if missing := list({run_id: None for run_id, _ in wanted if run_id not in heads}):

@@ -1,4 +1,4 @@
-"""A memory transport that can tell a handler at work from one that stays silent.
+"""The test engine's transport, which can tell a handler at work from one that stays silent.
 
 The difference is read from what a handler waits for, not from how long it takes, so that it is the
 same on a loaded machine.
@@ -15,35 +15,40 @@ from itertools import dropwhile
 from types import FrameType
 from typing import Any
 
+from outlast._engine.handlers import Handlers
 from outlast.testing._frames import at_site, awaiters, callers, is_users, package_of
 from outlast.testing._mocks import with_plain_result
 from outlast.transports.contract import Handler, RemoteTask
-from outlast.transports.memory import MemoryTransport
+from outlast.transports.database import DatabaseTransport
 
 _ASYNC_GATES = ("asyncio.locks", "asyncio.queues")
 _THREAD_GATES = ("threading", "queue")
 
 
-class WatchedTransport(MemoryTransport):
+class WatchedTransport(DatabaseTransport):
+    _served: Handlers
+
     def __init__(self) -> None:
-        super().__init__(self._on_own_thread)
         self.dispatched: set[str] = set()
         self._threads: dict[object, threading.Thread] = {}
+
+    def serve_through(self, handlers: Handlers) -> None:
+        """Those of the engine. Silent handlers must not keep others from beginning."""
+        self._served = handlers
+        handlers.offload, handlers.limit = self._on_own_thread, sys.maxsize
+        handlers.on_offer = lambda task: self.dispatched.add(task.name)
 
     @property
     def unanswered(self) -> dict[asyncio.Task[None], RemoteTask]:
         """The handlers that have begun, until their replies are stored."""
-        return dict(self._work)
+        return dict(self._served.at_work)
 
     def has_handler(self, name: str) -> bool:
-        return name in self._handlers
+        return name in self._served.by_name
 
     def handle(self, name: str, handler: Handler) -> None:
-        super().handle(name, with_plain_result(handler))
-
-    async def dispatch(self, task: RemoteTask) -> None:
-        self.dispatched.add(task.name)
-        await super().dispatch(task)
+        """Serve the remote steps of that name with a sync or async function of the input."""
+        self._served.add(name, with_plain_result(handler))
 
     def site_of(self, handler: asyncio.Task[None]) -> str:
         return at_site(self._frames_of(handler))

@@ -15,13 +15,13 @@ from outlast._model.status import Status
 from outlast._workflow.definition import AnyWorkflow, Startable, StartableAlone
 from outlast.stores.contract import StateStore, StoredRun
 from outlast.testing._clock import MutableClock
+from outlast.testing._handlers import WatchedTransport
 from outlast.testing._patience import Patience, Watch
 from outlast.testing._replay_check import ReplayCheck
 from outlast.testing._reports import standing_of, timeline_of
 from outlast.testing._runtime import VirtualRuntime
 from outlast.testing._settling import Settler
 from outlast.testing._tested_engine import EngineUnderTest
-from outlast.transports.memory import MemoryTransport
 
 __tracebackhide__ = True
 
@@ -82,7 +82,7 @@ class TestEngine:
     ) -> None:
         self.engine: Engine = engine
         self.store: StateStore = engine.store
-        self.transport: MemoryTransport = engine.handlers
+        self.transport: WatchedTransport = engine.handlers
         self.clock = clock
         self._engine = engine
         self._settler = Settler(engine, clock)
@@ -251,7 +251,6 @@ class TestEngine:
     async def _close(self) -> None:
         try:
             await self._engine.close()
-            await self.transport.aclose()
         finally:
             self._release()
 

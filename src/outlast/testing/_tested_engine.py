@@ -54,6 +54,7 @@ class EngineUnderTest(Engine):
             _runtime=runtime,
         )
         self._registry = _TestRegistry()
+        self.handlers.serve_through(self._settings.handlers)
         self._opening = asyncio.Lock()
 
     @property
