@@ -47,11 +47,12 @@ _DELETE_RUNS = (
     "DELETE FROM outlast_mail WHERE run IN (SELECT value FROM json_each(?))",
     f"""DELETE FROM outlast_tags WHERE (tag, run) IN (
         SELECT t.value, r.key FROM {_RUNS_BY_KEY} CROSS JOIN json_each(r.tags) t)""",
-    f"""DELETE FROM outlast_notes WHERE rowid IN (
-        SELECT n.rowid FROM {_RUNS_BY_KEY} CROSS JOIN outlast_notes n
-        ON n.namespace = r.namespace AND n.owner = r.id)""",
     "DELETE FROM outlast_runs WHERE key IN (SELECT value FROM json_each(?))",
 )
+# By id, since a run that one batch starts and deletes never has a row.
+_DELETE_NOTES = """
+    DELETE FROM outlast_notes INDEXED BY outlast_notes_owner
+    WHERE namespace = ? AND owner IN (SELECT value FROM json_each(?))"""
 
 
 class _Tables:
@@ -120,6 +121,7 @@ def _carry_out(db: sqlite3.Connection, plan: Plan, namespace: str, now: float) -
         keys = to_json([head.key for head in plan.deleted])
         for statement in _DELETE_RUNS:
             db.execute(statement, (keys,))
+        db.execute(_DELETE_NOTES, (namespace, to_json([head.id for head in plan.deleted])))
     if plan.cleared:
         db.execute(_CLEAR_JOURNALS, (to_json(plan.cleared),))
     if plan.created:

@@ -4,14 +4,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from outlast.testing.conformance._admission import AdmissionConformance
+    from outlast.testing.conformance._store.kit import StateStoreConformance
     from outlast.testing.conformance._unavailable import StateStoreUnavailableError
 
 __all__ = [
+    "AdmissionConformance",
+    "StateStoreConformance",
     "StateStoreUnavailableError",
 ]
 
 # Imported on first use, so that one kit does not load the others.
 _HOMES = {
+    "AdmissionConformance": "._admission",
+    "StateStoreConformance": "._store.kit",
     "StateStoreUnavailableError": "._unavailable",
 }
 

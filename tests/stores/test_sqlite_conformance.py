@@ -1,0 +1,35 @@
+"""SQLite passes the kit that users get, in a file and in memory."""
+
+import contextlib
+import sqlite3
+
+import pytest
+
+from outlast.stores import SqliteStore
+from outlast.testing.conformance import StateStoreConformance
+
+
+class TestInAFile(StateStoreConformance):
+    @pytest.fixture(autouse=True)
+    def _path(self, tmp_path):
+        self.path = tmp_path / "runs.db"
+
+    def new_store(self, clock):
+        return contextlib.nullcontext(SqliteStore(self.path, clock=clock))
+
+    def reopen(self, store, clock):
+        return SqliteStore(self.path, clock=clock)
+
+    def connect(self, store):
+        return sqlite3.connect(self.path)
+
+
+class TestInMemory(StateStoreConformance):
+    def new_store(self, clock):
+        return contextlib.nullcontext(SqliteStore(clock=clock))
+
+    def reopen(self, store, clock):
+        return None
+
+    def connect(self, store):
+        return None
