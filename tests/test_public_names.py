@@ -1,6 +1,7 @@
 """Whatever is exported stays exported, so each addition must be meant."""
 
 import outlast
+import outlast.admission
 import outlast.stores
 import outlast.testing
 import outlast.transports
@@ -21,6 +22,9 @@ def test_the_engine_exports_exactly_these_names():
         *("StoreError", "StoreFullError", "StoreUnavailableError", "CommitUnknownError"),
     }
     assert set(outlast.stores.__all__) == {"StateStore", "SqliteStore"}
+    assert set(outlast.admission.__all__) == {
+        *("Admission", "DatabaseAdmission", "MemoryAdmission", "RedisAdmission"),
+    }
     assert set(outlast.transports.__all__) == {
         *("Transport", "DatabaseTransport", "MemoryTransport", "RedisTransport"),
     }

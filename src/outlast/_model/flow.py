@@ -8,9 +8,11 @@ from outlast._model.durations import to_seconds
 from outlast._model.errors import InvalidDurationError, InvalidOptionError
 from outlast._model.limits import check_count
 
-_RATE = re.compile(r"\s*([0-9][0-9_,]{0,12})\s*(?:/|\bper\b)\s*(.+?)\s*", re.IGNORECASE)
+_COUNT = r"[0-9]+|[0-9]{1,3}(?:[_,][0-9]{3})+"  # not "1,5", which may mean one and a half
+_RATE = re.compile(rf"\s*({_COUNT})\s*(?:/|\bper\b)\s*(.+?)\s*", re.IGNORECASE)
 _MAX_RATE_CHARS = 100
 _MAX_PER_WINDOW = 1_000_000_000
+_SHORTEST_SPAN_S = 0.000_001
 _EXAMPLES = 'Give a count and a span of time, such as "100/s", "5/minute" or "20/15m".'
 
 
@@ -40,10 +42,13 @@ class Limit:
         try:
             seconds = to_seconds(f"1{span}" if span[0].isalpha() else span)
         except InvalidDurationError:
-            seconds = 0.0
-        if not seconds:
             raise InvalidOptionError(
-                f'Invalid rate {rate!r}: "{span}" is not a span of time. {_EXAMPLES}'
+                f"Invalid rate {rate!r}: {span!r} is not a span of time in units from "
+                f"microseconds to weeks. {_EXAMPLES}"
+            ) from None
+        if seconds < _SHORTEST_SPAN_S:
+            raise InvalidOptionError(
+                f"Invalid rate {rate!r}: its span is shorter than a microsecond. {_EXAMPLES}"
             )
         check_count(count, f"The count in the rate {rate!r}", _MAX_PER_WINDOW)
         return count, seconds

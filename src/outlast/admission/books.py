@@ -122,9 +122,6 @@ class Books:
     def first(self, prefix: str, count: int = 1) -> list[tuple[str, str]]:
         return self._notes.scan(self._topic, *under(prefix), count)
 
-    def between(self, start: str, stop: str, count: int) -> list[tuple[str, str]]:
-        return self._notes.scan(self._topic, start, stop, count)
-
     def put(self, key: str, value: Any) -> None:
         self._notes.put(self._topic, key, to_text(value))
 

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 from outlast._model.flow import Limit
@@ -70,7 +70,9 @@ class Gate:
 
     def release(self, ticket_id: str) -> Decision:
         key = self._key_of(ticket_id)
-        if key and (not key.startswith(PLACES) or key == _place_key(self._worker, ticket_id)):
+        if key == _place_key(self._worker, ticket_id):
+            self._free(self._worker, [ticket_id])
+        elif key and not key.startswith(PLACES):
             self._strike(key)
             self._books.remove(_ticket_key(ticket_id))
         return self._decide()
@@ -84,6 +86,26 @@ class Gate:
                 self._free(worker, places)
                 left -= len(places)
         return self._decide()
+
+    def reconcile(self, held: Mapping[str, Ticket | None], *, restore: bool) -> set[str]:
+        """Free the worker's places that are not among `held`, and return those that it has lost.
+
+        With `restore`, the notes are what was lost, so its tickets get their places back.
+        """
+        count = self._tally.holders.get(self._worker, 0)
+        if count == len(held) and not restore:
+            return set()
+        recorded = set(self._places_of(self._worker, count) if count else ())
+        if stale := recorded - held.keys():
+            self._free(self._worker, stale)
+        lost = held.keys() - recorded
+        for ticket in [held[ticket_id] for ticket_id in lost if restore]:
+            if ticket is not None and self._key_of(ticket.id) is None:
+                self._tally.arrivals += 1
+                self._hold(Entry.of(ticket, self._tally.arrivals))
+                lost.remove(ticket.id)
+        self._books.save()
+        return lost
 
     def _decide(self, *, granted: bool = False, asking: str | None = None) -> Decision:
         tally, wake = self._tally, self._lapse()
@@ -178,7 +200,8 @@ class Gate:
     def _lapse(self) -> list[Entry]:
         if self._tally.lapses_at is None or self._tally.lapses_at > self._now:
             return []
-        lapsed = dict(self._books.between(OFFERS, OFFERS + sortable(self._now + 1), MOST_LAPSED))
+        oldest = self._books.first(OFFERS, MOST_LAPSED)
+        lapsed = {key: body for key, body in oldest if _lapse_of(key) <= self._now}
         entries = [Entry.read(body) for body in lapsed.values()]
         self._drop_offers(lapsed)
         self._books.remove(*(_ticket_key(entry.id) for entry in entries))
@@ -189,7 +212,11 @@ class Gate:
         self._books.remove(*keys)
         tally.offers -= len(keys)
         oldest = self._books.first(OFFERS) if tally.offers else []
-        tally.lapses_at = number_at_start(oldest[0][0].removeprefix(OFFERS)) if oldest else None
+        tally.lapses_at = _lapse_of(oldest[0][0]) if oldest else None
+
+
+def _lapse_of(offer_key: str) -> int:
+    return number_at_start(offer_key.removeprefix(OFFERS))
 
 
 def _ticket_key(ticket_id: str) -> str:
