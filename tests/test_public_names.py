@@ -21,7 +21,7 @@ def test_the_engine_exports_exactly_these_names():
         *("RunNotFoundError", "WaitTimeoutError", "EngineClosedError"),
         *("StoreError", "StoreFullError", "StoreUnavailableError", "CommitUnknownError"),
     }
-    assert set(outlast.stores.__all__) == {"StateStore", "SqliteStore"}
+    assert set(outlast.stores.__all__) == {"StateStore", "SqliteStore", "PostgresStore"}
     assert set(outlast.admission.__all__) == {
         *("Admission", "DatabaseAdmission", "MemoryAdmission", "RedisAdmission"),
     }
@@ -36,6 +36,7 @@ def test_the_test_kit_exports_exactly_these_names():
         *("assert_run_status", "assert_output", "assert_step_attempts", "assert_steps_ran"),
         *("recorded_steps", "capture_history", "parse_run_history", "assert_replayable"),
         *("Resumable", "ResumeWarning"),
+        "assert_transport_conformance",
     }
     assert not hasattr(outlast.testing, "nothing")
 

@@ -104,7 +104,12 @@ class Engine:
         self.store: StateStore = (
             url
             if isinstance(url, StateStore)
-            else store_at(url, setup=setup, clock=lambda: round(self._runtime.time(), 6))
+            else store_at(
+                url,
+                setup=setup,
+                clock=lambda: round(self._runtime.time(), 6),
+                virtual=type(self._runtime).time is not Runtime.time,
+            )
         )
         if not isinstance(transport, Transport | None):  # not shown: a URL may hold a password
             raise InvalidOptionError(

@@ -9,13 +9,23 @@ from outlast.stores.contract import StateStore
 from outlast.stores.sqlite.store import Setup, SqliteStore
 
 DEFAULT_PATH = "outlast.db"
-_FORMS = "Give a path, sqlite:///relative/path, sqlite:////absolute/path or memory://."
+_FORMS = (
+    "Give a path, sqlite:///relative/path, sqlite:////absolute/path, "
+    "postgresql://user@host/database or memory://."
+)
 
 
 def store_at(
-    url: str | os.PathLike[str] | None, *, setup: Setup, clock: Callable[[], float]
+    url: str | os.PathLike[str] | None,
+    *,
+    setup: Setup,
+    clock: Callable[[], float],
+    virtual: bool = False,
 ) -> StateStore:
-    """The store, not yet open. No message repeats a URL, since one may hold a password."""
+    """The store, not yet open. No message repeats a URL, since one may hold a password.
+
+    A database server keeps its own time, unless `clock` is `virtual`.
+    """
     if setup not in ("always", "if-empty", "never"):
         raise InvalidOptionError(f'setup is {setup!r}. Give "always", "if-empty" or "never".')
     if url is None:
@@ -27,6 +37,10 @@ def store_at(
         scheme, rest = found[1].lower(), found[2]
         if scheme == "memory" and not rest:
             return SqliteStore(clock=clock)
+        if scheme in ("postgresql", "postgres"):
+            from outlast.stores.postgres import PostgresStore
+
+            return PostgresStore(url, setup=setup, clock=clock if virtual else None)
         if scheme not in ("sqlite", "memory"):
             raise InvalidOptionError(f'Outlast has no store for "{scheme}://" URLs. {_FORMS}')
         if scheme == "memory" or not rest.startswith("/") or "?" in rest:

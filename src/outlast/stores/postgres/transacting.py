@@ -1,0 +1,195 @@
+"""`transact`: the user's SQL and the letter that records it, in one transaction."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psycopg
+from psycopg.rows import tuple_row
+
+from outlast._model.errors import StoreUnavailableError, WorkflowCodeError
+from outlast._model.mail import Letter
+from outlast.stores.contract import Batch, Send, TransactionFailed, Verdict
+from outlast.stores.planning import Plan
+from outlast.stores.postgres import writes
+from outlast.stores.postgres.batches import Batches, pause_after_conflict
+from outlast.stores.postgres.errors import CONFLICTS, IDLE_TOO_LONG, Lost, Refused, explain
+from outlast.stores.postgres.guard import GuardedConnection, GuardedCursor
+from outlast.stores.postgres.link import Link
+from outlast.stores.postgres.locks import Wanted
+from outlast.stores.postgres.pool import roll_back
+from outlast.stores.postgres.schema import NAME, name_of
+from outlast.stores.postgres.statements import Statement, command
+from outlast.stores.postgres.tables import PostgresTables
+from outlast.stores.postgres.transaction import Transaction, milliseconds
+
+_MOST_TRIES = 50
+
+# None of these takes a snapshot, so the user's first statement may choose the isolation level.
+_BEGIN = command("BEGIN")
+_MARK = command("SET LOCAL outlast.transacting = 'yes'")
+_LIMIT_IDLING = command("SET LOCAL idle_in_transaction_session_timeout = $1")
+_IS_MARKED = command("SELECT current_setting('outlast.transacting', true) = 'yes'")
+_OWN_ROLE = command("SET LOCAL role TO DEFAULT")
+_FORGET = command("DISCARD ALL")
+_HOLDER = Statement(f"SELECT owner, epoch FROM @outlast_runs WHERE {NAME} = $1::text")
+
+
+class _TryAgain(Exception):
+    def __init__(self, *, idled: bool = False) -> None:
+        self.idled = idled
+
+
+class Transactor:
+    """Its connections are its own, since user code must meet the server's usual settings."""
+
+    def __init__(self, batches: Batches, most: int) -> None:
+        self._batches = batches
+        self._pool = batches.pool
+        self._turns = threading.Semaphore(most)
+        self._lock = threading.Lock()
+        self._at_rest: list[tuple[Link, bool]] = []  # each with whether it is direct
+
+    def transact(
+        self, namespace: str, sender: str, run_id: str, epoch: int, work: Callable[[Any], Letter]
+    ) -> bool:
+        def is_stale() -> bool:
+            name = name_of(namespace, run_id)
+            return self._pool.read(lambda each: each.only(_HOLDER, name)) != [(sender, epoch)]
+
+        # A paused worker must not keep the user's rows from its successor for longer than a lease.
+        idle_s = self._batches.lease_s(sender)
+        for tries in range(_MOST_TRIES):
+            try:
+                with self._link() as link:
+                    letter = _do(link, work, idle_s)
+                    batch = Batch(namespace, sender, [Send(run_id, letter)])
+                    return self._record(Transaction(link), batch, run_id, epoch)
+            except TransactionFailed:
+                if is_stale():  # then it may have failed on what its successor wrote
+                    return False
+                raise
+            except _TryAgain as again:
+                idled = again.idled
+            except Refused as error:
+                idled = error.code == IDLE_TOO_LONG
+                if not idled and error.code not in CONFLICTS:
+                    raise explain(error, self._pool.address.where) from None
+            except Lost as error:
+                if not error.in_doubt and is_stale():
+                    return False
+                raise explain(error, self._pool.address.where) from None
+            if is_stale():
+                return False
+            if idled:  # and still the owner, so it was slow and not paused
+                idle_s *= 4
+            pause_after_conflict(tries)
+        raise StoreUnavailableError(f'A transaction of run "{run_id}" keeps colliding with others.')
+
+    def close(self) -> None:
+        with self._lock:
+            at_rest, self._at_rest = self._at_rest, []
+        for link, _ in at_rest:
+            link.close()
+
+    def _record(self, transaction: Transaction, batch: Batch, run_id: str, epoch: int) -> bool:
+        self._pool.require_open()
+        is_marked = transaction.queue(_IS_MARKED)
+        transaction.queue(_OWN_ROLE)
+        transaction.queue(_LIMIT_IDLING, milliseconds(self._batches.lease_s(batch.sender)))
+        transaction.apply_settings()
+        tables = PostgresTables(transaction, batch.namespace, batch.writes, Wanted())
+        transaction.send()
+        if is_marked != [(True,)]:
+            raise TransactionFailed(_ended_by_user())
+        if [(head.owner, head.epoch) for head in tables.heads([run_id])] != [(batch.sender, epoch)]:
+            return False
+        plan = Plan(batch, tables, self._batches.clock.now())
+        if plan.outcomes != [Verdict.APPLIED]:
+            return False
+        writes.update(transaction, plan, tables, self._batches.clock)
+        transaction.commit()
+        self._batches.announce(None)  # the sender too, whose worker has mail to read
+        return True
+
+    @contextlib.contextmanager
+    def _link(self) -> Iterator[Link]:
+        with self._turns:
+            self._pool.require_open()
+            link, is_direct = self._take()
+            try:
+                yield link
+            finally:
+                link.broken |= link.connection.closed
+                roll_back(link)
+                if is_direct and not link.broken:
+                    try:
+                        link.ask(_FORGET)
+                    except (Refused, Lost):
+                        link.broken = True
+                with self._lock:
+                    if link.broken or self._pool.closed.is_set():
+                        link.close()
+                    else:
+                        self._at_rest.append((link, is_direct))
+
+    def _take(self) -> tuple[Link, bool]:
+        with self._lock:
+            while self._at_rest:
+                link, is_direct = self._at_rest.pop()
+                if not link.was_hung_up():
+                    return link, is_direct
+                link.close()
+        pool = self._pool
+        link = Link(pool.address, pool.timeout_s, pool.closed, GuardedConnection)
+        try:
+            return link, link.is_direct()
+        except BaseException:
+            link.close()
+            raise
+
+
+def _do(link: Link, work: Callable[[Any], Letter], idle_s: float) -> Letter:
+    connection = link.connection
+    assert isinstance(connection, GuardedConnection)
+    transaction = Transaction(link)
+    transaction.queue(_BEGIN)
+    transaction.queue(_MARK)
+    transaction.ask(_LIMIT_IDLING, milliseconds(idle_s))
+    connection.cursor_factory, connection.row_factory = GuardedCursor, tuple_row
+    connection.is_lent, connection.met_conflict = True, False
+    try:
+        letter = work(connection)
+        if not connection.closed and not link.in_transaction:
+            raise _ended_by_user()
+        # Now and not at the commit: under the user's settings, and with the run not yet locked.
+        connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    except BaseException as error:
+        codes = {getattr(each, "sqlstate", None) for each in _chain(error)}
+        if IDLE_TOO_LONG in codes:
+            raise _TryAgain(idled=True) from None
+        if connection.closed:
+            raise Lost("it broke during a transaction") from None
+        if connection.met_conflict or codes.intersection(CONFLICTS):
+            raise _TryAgain from None
+        raise TransactionFailed(error) from None
+    finally:
+        connection.is_lent = False
+    return letter
+
+
+def _chain(error: BaseException | None) -> Iterator[psycopg.Error]:
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, psycopg.Error):
+            yield error
+        error = error.__cause__ or error.__context__
+
+
+def _ended_by_user() -> WorkflowCodeError:
+    return WorkflowCodeError(
+        "A transaction's function ended its transaction, so what it wrote may be there without a "
+        "record. Return to commit, or raise to roll back."
+    )

@@ -1,0 +1,91 @@
+"""A transaction whose statements wait until an answer is needed, and then travel together."""
+
+from outlast.stores.postgres.errors import Lost
+from outlast.stores.postgres.link import Call, Link
+from outlast.stores.postgres.statements import Row, Statement, command
+
+BEGIN = command("BEGIN ISOLATION LEVEL READ COMMITTED")
+BEGIN_SNAPSHOT = command("BEGIN ISOLATION LEVEL REPEATABLE READ")
+COMMIT = command("COMMIT")
+
+# Any other value of it waits for the disk, and may wait for replicas too.
+DURABLY = "replace(current_setting('synchronous_commit'), 'off', 'on')"
+# Every statement is written for one index. Statistics of a queue are out of date at once, and a
+# plan made while a table was empty would go on scanning it when it is large.
+_PLANNER_OFF = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
+_SETTINGS = {
+    **dict.fromkeys(_PLANNER_OFF, "'off'"),
+    "plan_cache_mode": "'force_generic_plan'",
+    "default_transaction_isolation": "'read committed'",
+    "extra_float_digits": "'3'",
+    "synchronous_commit": DURABLY,
+    "lock_timeout": "$1::text",
+}
+_SET = command(
+    "SELECT " + ", ".join(f"set_config('{k}', {v}, $2::boolean)" for k, v in _SETTINGS.items())
+)
+_LOCK_WAITS_PER_TIMEOUT = 3
+
+
+def lock_timeout_ms(link: Link) -> int:
+    """The server gives up on a lock well before the client gives up on the server."""
+    return milliseconds(link.timeout_s / _LOCK_WAITS_PER_TIMEOUT)
+
+
+def milliseconds(seconds: float) -> int:
+    return max(1, int(min(seconds * 1000, 2**31 - 1)))
+
+
+def keep_settings(link: Link) -> None:
+    link.ask(_SET, lock_timeout_ms(link), False)
+    link.keeps_state = True
+
+
+class Transaction:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._calls: list[Call] = []
+
+    def begin(self, how: Statement = BEGIN) -> None:
+        self.queue(how)
+        self.apply_settings()
+
+    def apply_settings(self) -> None:
+        if not self.link.keeps_state:
+            self.queue(_SET, lock_timeout_ms(self.link), True)
+
+    def queue(self, statement: Statement, *values: object) -> list[Row]:
+        """Gives the list that the rows will be in, once it is sent."""
+        call = Call(statement, values, [])
+        self._calls.append(call)
+        return call.rows
+
+    def ask(self, statement: Statement, *values: object) -> list[Row]:
+        rows = self.queue(statement, *values)
+        self.send()
+        return rows
+
+    def send(self) -> None:
+        calls, self._calls = self._calls, []
+        self.link.exchange(calls)
+
+    def commit(self) -> None:
+        self.queue(COMMIT)
+        self._send_to_commit()
+
+    def only(self, statement: Statement, *values: object) -> list[Row]:
+        """The whole transaction, where it is one statement."""
+        if not self.link.keeps_state:
+            self.begin()
+        rows = self.queue(statement, *values)
+        if not self.link.keeps_state:
+            self.queue(COMMIT)
+        self._send_to_commit()
+        return rows
+
+    def _send_to_commit(self) -> None:
+        try:
+            self.send()
+        except Lost as error:
+            error.in_doubt = True
+            raise
