@@ -3,7 +3,30 @@ import pytest
 pytest_plugins = ["tests.support.services"]
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: do not repeat this test on PostgreSQL")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes SQLite's `path` is for SQLite alone, as is one marked `sqlite_only`."""
+    if "backend" in metafunc.fixturenames:
+        marked = metafunc.definition.get_closest_marker("sqlite_only")
+        only_sqlite = marked or "path" in metafunc.fixturenames
+        metafunc.parametrize("backend", ["sqlite"] if only_sqlite else ["sqlite", "postgres"])
+
+
 @pytest.fixture
-def url(tmp_path):
-    """The URL of a fresh database."""
+def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'runs.db'}"
+
+
+@pytest.fixture
+def url_of_each_store(backend, request):
+    """The URL of a fresh database. The test runs on SQLite, and again on PostgreSQL."""
+    return request.getfixturevalue(f"{backend}_url")
+
+
+@pytest.fixture
+def url(sqlite_url):
+    """The URL of a fresh database. Under tests/engine it is `url_of_each_store`."""
+    return sqlite_url

@@ -12,14 +12,19 @@ from tests.support.worker_program import open_gate
 
 
 @pytest.fixture
+def url(url_of_each_store):
+    return url_of_each_store
+
+
+@pytest.fixture
 def path(url):
-    """The file behind `url`."""
+    """The file behind `url`. A test that takes it runs on SQLite alone."""
     return Path(url.removeprefix("sqlite:///"))
 
 
 @pytest.fixture
-def store(path):
-    store = FaultyStore(path)
+def store(url):
+    store = FaultyStore(url)
     yield store
     store.close()
 
@@ -30,9 +35,9 @@ def clock():
 
 
 @pytest.fixture
-def timed_store(path, clock):
+def timed_store(url, clock):
     """A store whose time is `clock`."""
-    store = FaultyStore(path, clock=clock)
+    store = FaultyStore(url, clock=clock)
     yield store
     store.close()
 

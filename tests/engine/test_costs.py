@@ -11,7 +11,7 @@ import threading
 import weakref
 
 from outlast import Engine, workflow
-from tests.support.engines import DAY, double, listening, reaches
+from tests.support.engines import DAY, double, listening, on_postgres, reaches, sql
 from tests.support.waiting import until
 
 
@@ -79,7 +79,19 @@ async def test_sleeping_runs_hold_no_memory_no_tasks_and_no_threads(timed_store,
         assert len(await engine.resume_due_timers()) == 1010
 
 
-async def test_idle_workers_write_nothing_and_do_not_keep_each_other_awake(store, url, path):
+@contextlib.contextmanager
+def write_marks(url):
+    """Gives a function whose value differs after a write, or on PostgreSQL even a row lock."""
+    if on_postgres(url):
+        tables = (f"SELECT xmin, xmax FROM outlast_{name}" for name in ("runs", "workers"))
+        statement = " UNION ALL ".join(tables)
+        yield lambda: sql(url, statement)
+    else:
+        with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
+            yield lambda: db.execute("PRAGMA data_version").fetchall()
+
+
+async def test_idle_workers_write_nothing_and_do_not_keep_each_other_awake(store, url):
     async with (
         Engine(store, workflows=[listening], lease="1h") as engine,
         Engine(url, workflows=[listening], lease="1h"),
@@ -87,15 +99,15 @@ async def test_idle_workers_write_nothing_and_do_not_keep_each_other_awake(store
         await reaches(engine, (await engine.start(listening)).id, "suspended")
         await engine.start(listening, delay="1 day")
         await engine.start(chain, 1)  # which nobody serves
-        with contextlib.closing(sqlite3.connect(path)) as db:
-            version = db.execute("PRAGMA data_version").fetchall()
+        with write_marks(url) as marks:
+            before = marks()
             store.batches.clear()
 
             def slow_polls():
                 return [b for b in store.batches if b.claim and b.claim.holding is not None]
 
             await until(lambda: len(slow_polls()) >= 2)
-            assert db.execute("PRAGMA data_version").fetchall() == version
+            assert marks() == before
         assert len(store.batches) < 15
 
 

@@ -191,8 +191,8 @@ async def test_closing_leaves_no_threads_and_no_tasks(url):
 
 
 async def test_closing_while_it_opens_leaves_no_threads(store):
-    threads, connecting, go_on = set(threading.enumerate()), threading.Event(), threading.Event()
     store.open()
+    threads, connecting, go_on = set(threading.enumerate()), threading.Event(), threading.Event()
     store.open = lambda: (connecting.set(), go_on.wait(PATIENCE_S))
     engine = Engine(store)
     opening = asyncio.create_task(engine.open())

@@ -85,19 +85,19 @@ async def test_one_undecodable_row_spoils_no_listing(url, path, column, damage):
         assert (await engine.get_run("damaged")).status == "completed"
 
 
-async def test_an_undecodable_output_is_reported_when_it_is_read(url, path):
+async def test_an_undecodable_output_is_reported_when_it_is_read(url):
     async with Engine(url, workflows=[doubling]) as engine:
         await engine.run(doubling, 1, id="x")
-        sql(path, "UPDATE outlast_runs SET result = '{oops'")
+        sql(url, "UPDATE outlast_runs SET result = '{oops'")
         with pytest.raises(SerializationError, match='output of run "x" does not decode'):
             await engine.run(doubling, 1, id="x")
 
 
-async def test_a_damaged_journal_blocks_its_run_alone(url, path):
+async def test_a_damaged_journal_blocks_its_run_alone(url):
     async with Engine(url, workflows=[listening, doubling]) as engine:
         run = await engine.start(listening)
         await reaches(engine, run.id, "suspended")
-        sql(path, "UPDATE outlast_journal SET entries = 'oops'")
+        sql(url, "UPDATE outlast_journal SET entries = 'oops'")
         await run.signal("go")
         assert "cannot be read" in (await reaches(engine, run.id, "blocked")).blocked_reason
         assert await engine.run(doubling, 1) == 2

@@ -1,4 +1,4 @@
-"""Worker processes that share a file, and are killed, paused and stalled."""
+"""Worker processes that share a database, and are killed, paused and stalled."""
 
 import asyncio
 import contextlib
@@ -12,8 +12,8 @@ from collections import Counter
 import pytest
 
 from outlast import Engine
-from outlast.stores import SqliteStore
-from tests.support.engines import doubling, reaches, sql, write_lock
+from tests.support.engines import doubling, on_postgres, reaches, sql, write_lock
+from tests.support.faulty_store import FaultyStore
 from tests.support.waiting import until
 from tests.support.worker_program import busy, forking, gated, hogging, open_gate, read_ledger
 
@@ -62,12 +62,13 @@ async def test_a_killed_workers_run_moves_at_once_though_its_forked_child_lives(
 
 @needs_posix
 async def test_a_worker_paused_past_its_lease_is_fenced_and_joins_again(
-    client, start_worker, tmp_path, path
+    client, start_worker, tmp_path, url
 ):
     sleeper = await start_worker(lease=0.3)
     run = await client.start(gated, str(tmp_path))
     await at_gate(tmp_path)
-    with write_lock(path):  # so that it is not paused in the middle of a write
+    # On SQLite, a process that is paused in the middle of a write holds up all others.
+    with contextlib.nullcontext() if on_postgres(url) else write_lock(url):
         sleeper.send_signal(signal.SIGSTOP)
         os.waitpid(sleeper.pid, os.WUNTRACED)
     heir = await start_worker(lease="1h")
@@ -85,19 +86,19 @@ async def test_a_worker_paused_past_its_lease_is_fenced_and_joins_again(
 
 
 async def test_a_step_that_blocks_the_loop_for_longer_than_the_lease_keeps_its_run(
-    client, start_worker, tmp_path, path
+    client, start_worker, tmp_path, url
 ):
     hog = await start_worker(lease=0.3)
     run = await client.start(hogging, str(tmp_path))
     await at_gate(tmp_path)
 
     def lease_end():
-        return sql(path, "SELECT lease_until FROM outlast_workers")[0][0]
+        return sql(url, "SELECT lease_until FROM outlast_workers")[0][0]
 
     # A rival whose clock stands just past the lease as it was, so that load cannot decide.
     after_the_lease = lease_end() + 0.1
     await until(lambda: lease_end() > after_the_lease + 0.3, "the lease to be renewed")
-    with contextlib.closing(SqliteStore(path, clock=lambda: after_the_lease)) as store:
+    with contextlib.closing(FaultyStore(url, clock=lambda: after_the_lease)) as store:
         async with Engine(store, workflows=[hogging]) as rival:
             await rival.resume_due_timers()
     open_gate(tmp_path)

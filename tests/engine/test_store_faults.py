@@ -17,7 +17,7 @@ from outlast import (
     workflow,
 )
 from outlast.stores.contract import Advance, Send, Start
-from tests.support.engines import DAY, doubling, listening, reaches, sql, steps_of
+from tests.support.engines import DAY, doubling, listening, on_postgres, reaches, sql, steps_of
 from tests.support.faulty_store import (
     FAULTS,
     UNKNOWN_OUTCOMES,
@@ -166,13 +166,16 @@ async def test_a_run_that_cannot_be_read_just_now_is_not_claimed_again_and_again
         assert await run.result() == 1
 
 
-def refuse_poison(path, table, column):
+def refuse_poison(url, table, column):
     trigger = f"""CREATE TRIGGER refuse_{table} BEFORE INSERT ON outlast_{table}
         WHEN instr(NEW.{column}, 'poison') BEGIN SELECT RAISE(ABORT, 'too odd'); END"""
-    sql(path, trigger)
+    if on_postgres(url):
+        trigger = f"""ALTER TABLE outlast_{table}
+            ADD CONSTRAINT "too odd" CHECK (strpos({column}, 'poison') = 0) NOT VALID"""
+    sql(url, trigger)
 
 
-async def test_a_write_that_always_fails_blocks_its_run_and_no_other(store, path):
+async def test_a_write_that_always_fails_blocks_its_run_and_no_other(store, url):
     calls = []
 
     async def fetch(number):
@@ -184,18 +187,19 @@ async def test_a_write_that_always_fails_blocks_its_run_and_no_other(store, path
         return await ctx.step(fetch, number)
 
     async with Engine(store, workflows=[job]) as engine:
-        refuse_poison(path, "journal", "entries")
+        refuse_poison(url, "journal", "entries")
         runs = await asyncio.gather(*(engine.start(job, number) for number in range(20)))
         with pytest.raises(RunBlockedError, match=r"cannot be recorded.*too odd"):
             await runs[7].result()
         assert [await run.result() for run in runs if run is not runs[7]] == ["tea"] * 19
-    sql(path, "DROP TRIGGER refuse_journal")
+    mend = 'ALTER TABLE outlast_journal DROP CONSTRAINT "too odd"'
+    sql(url, mend if on_postgres(url) else "DROP TRIGGER refuse_journal")
     async with engine:
         assert await runs[7].result() == "poison"
     assert sorted(calls) == list(range(20))
 
 
-async def test_an_outcome_that_fits_nowhere_fails_its_step_and_spares_the_others(store, path):
+async def test_an_outcome_that_fits_nowhere_fails_its_step_and_spares_the_others(store, url):
     calls = []
 
     async def fetch(number):
@@ -208,8 +212,8 @@ async def test_an_outcome_that_fits_nowhere_fails_its_step_and_spares_the_others
         return [str(each) for each in await asyncio.gather(*steps, return_exceptions=True)]
 
     async with Engine(store, workflows=[job]) as engine:
-        refuse_poison(path, "journal", "entries")
-        refuse_poison(path, "mail", "body")
+        refuse_poison(url, "journal", "entries")
+        refuse_poison(url, "mail", "body")
         run = await engine.start(job)
         await until(lambda: len(calls) == 3)
     async with engine:
@@ -269,7 +273,7 @@ async def test_a_drain_gives_up_on_a_store_that_stays_down(store):
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_two_engines_converge_through_random_faults(path, seed):
+async def test_two_engines_converge_through_random_faults(url, seed):
     chance, executions = random.Random(seed), Counter()
 
     async def work(name):
@@ -309,7 +313,7 @@ async def test_two_engines_converge_through_random_faults(path, seed):
 
         store.choose = choose
 
-    stores, run_ids = [FaultyStore(path), FaultyStore(path)], [f"run-{n}" for n in range(16)]
+    stores, run_ids = [FaultyStore(url), FaultyStore(url)], [f"run-{n}" for n in range(16)]
     engines = [Engine(store, workflows=[job], max_runs=3, lease="1h") for store in stores]
     with contextlib.closing(stores[0]), contextlib.closing(stores[1]):
         async with engines[0], engines[1]:

@@ -24,8 +24,8 @@ _at_crash_point = set()
 class Workers:
     """One process after another, on one database."""
 
-    def __init__(self, folder, *workflows):
-        self.url = f"sqlite:///{folder / 'runs.db'}"
+    def __init__(self, folder, *workflows, url=None):
+        self.url = url or f"sqlite:///{folder / 'runs.db'}"
         self._ledger = folder / "ledger"
         self._ledger.touch()
         self._names = [f"{each.__module__}:{each.__name__}" for each in workflows]

@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 
 from outlast import workflow
+from tests.support.services import connect
 from tests.support.waiting import until
 
 DAY = 86_400
@@ -45,14 +46,32 @@ async def steps_of(engine, run_id):
     return [(step.name, step.status) for step in (await engine.get_history(run_id)).steps()]
 
 
-def sql(path, statement, *values):
-    """One statement, from a connection that is not the engine's."""
+def on_postgres(url):
+    return str(url).startswith("postgres")
+
+
+def sql(url, statement, *values):
+    """One statement, from a connection that is not the engine's. `url` may be a path."""
+    if on_postgres(url):
+        with connect(url) as db:
+            cursor = db.execute(
+                statement.replace("?", "%s") if values else statement, values or None
+            )
+            return cursor.fetchall() if cursor.description else []
+    path = str(url).removeprefix("sqlite:///")
     with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as db:
         return db.execute(statement, values).fetchall()
 
 
 @contextlib.contextmanager
-def write_lock(path):
+def write_lock(url):
+    """Keep every other connection from writing runs. `url` may be a path."""
+    if on_postgres(url):
+        with connect(url) as db:
+            db.execute("LOCK outlast_runs IN EXCLUSIVE MODE")
+            yield
+        return
+    path = str(url).removeprefix("sqlite:///")
     with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")
         yield

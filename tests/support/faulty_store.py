@@ -1,11 +1,13 @@
-"""A real SQLite store behind a wrapper that counts commits, holds them up and makes them fail."""
+"""A real store behind a wrapper that counts commits, holds them up and makes them fail."""
 
 import dataclasses
 import threading
+import time
 
 from outlast import CommitUnknownError, StoreError, StoreFullError, StoreUnavailableError
-from outlast.stores import SqliteStore, StateStore
+from outlast.stores import StateStore
 from outlast.stores.contract import Advance
+from outlast.stores.urls import store_at
 from tests.support.waiting import PATIENCE_S
 
 _REFUSALS = {"unavailable": StoreUnavailableError, "full": StoreFullError, "refused": StoreError}
@@ -24,8 +26,8 @@ def holds_a_result(batch):
 class FaultyStore(StateStore):
     """`choose(batch)` runs on the committing thread, and gives one of `FAULTS` or None."""
 
-    def __init__(self, path, **options):
-        self.inner = SqliteStore(path, **options)
+    def __init__(self, url, *, setup="always", clock=None):
+        self.inner = store_at(url, setup=setup, clock=clock or time.time, virtual=clock is not None)
         self.choose = lambda batch: None
         self.batches = []  # that were committed
         self.faults = []

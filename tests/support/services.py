@@ -83,13 +83,27 @@ def postgres_admin(postgres_server_url):
         yield connection
 
 
+@pytest.fixture(scope="session")
+def fresh_schema(postgres_server_url, postgres_admin):
+    """`with fresh_schema() as url`, for a fixture that outlives a test."""
+
+    @contextlib.contextmanager
+    def fresh_schema():
+        schema = f"test_{uuid.uuid4().hex}"
+        postgres_admin.execute(f"CREATE SCHEMA {schema}")
+        try:
+            yield with_schema(postgres_server_url, schema)
+        finally:
+            postgres_admin.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+    return fresh_schema
+
+
 @pytest.fixture
-def postgres_url(postgres_server_url, postgres_admin):
+def postgres_url(fresh_schema):
     """Outlast's URL of a fresh, empty schema. For SQL of your own there, see `connect`."""
-    schema = f"test_{uuid.uuid4().hex}"
-    postgres_admin.execute(f"CREATE SCHEMA {schema}")
-    yield with_schema(postgres_server_url, schema)
-    postgres_admin.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+    with fresh_schema() as url:
+        yield url
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,19 @@ from tests.support.crashing import Workers
 from tests.workflow import crash_programs as programs
 
 
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def crash_url(request):
+    if request.param == "sqlite":
+        yield None
+    else:
+        with request.getfixturevalue("fresh_schema")() as url:
+            yield url
+
+
 @pytest.fixture(scope="module")
-def workers(tmp_path_factory):
-    workers = Workers(tmp_path_factory.mktemp("crash"), *COURSES, *workflows_in(programs))
+def workers(tmp_path_factory, crash_url):
+    folder = tmp_path_factory.mktemp("crash")
+    workers = Workers(folder, *COURSES, *workflows_in(programs), url=crash_url)
     workers.crash(PYTHONHASHSEED="1")
     workers.outcomes = workers.recover(PYTHONHASHSEED="2", PADDING="777", RECOVERING="1")
     return workers
