@@ -7,6 +7,7 @@ OUTLAST_REWRITE_RECEIPTS=1.
 import os
 import re
 from pathlib import Path
+from unittest import SkipTest
 
 import pytest
 
@@ -34,7 +35,7 @@ def _fails(kit, name):
         finally:
             if hasattr(instance, "teardown_method"):
                 instance.teardown_method()
-    except pytest.skip.Exception:
+    except (pytest.skip.Exception, SkipTest):
         return False
     except (Exception, pytest.fail.Exception):
         return True

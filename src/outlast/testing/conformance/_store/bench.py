@@ -2,13 +2,10 @@
 
 import contextlib
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, TypeVar
-
-import pytest
+from typing import Any, TypeVar
 
 from outlast.stores.contract import (
     Advance,
@@ -34,7 +31,7 @@ from outlast.stores.contract import (
 from outlast.stores.notes import LAST_KEY
 from outlast.stores.values import Status
 from outlast.testing._clock import MutableClock
-from outlast.testing.conformance._unavailable import StateStoreUnavailableError
+from outlast.testing.conformance._skipping import skipping_if_unavailable
 
 T = TypeVar("T")
 
@@ -60,8 +57,6 @@ class Hooks:
 
     patience_s = 30.0
     """How long a case waits for something that should happen."""
-
-    _unavailable: ClassVar[str]
 
     def new_store(self, clock: Callable[[], float]) -> AbstractContextManager[StateStore]:
         """A fresh, empty store that tells the time by `clock`. Leaving the context cleans up.
@@ -210,18 +205,13 @@ def case(check: Callable[[Bench], None]) -> Callable[[Hooks], None]:
 
 @contextlib.contextmanager
 def _bench_for(hooks: Hooks) -> Iterator[Bench]:
-    kit, clock = type(hooks), MutableClock(_START_TIME)
-    if "_unavailable" in vars(kit):
-        pytest.skip(kit._unavailable)
+    clock = MutableClock(_START_TIME)
     with contextlib.ExitStack() as stack:
-        try:
-            store = stack.enter_context(hooks.new_store(clock.now))
-        except StateStoreUnavailableError as error:
-            kit._unavailable = f"{kit.__name__} is skipped, as its store is unavailable: {error}"
-            with warnings.catch_warnings():
-                warnings.simplefilter("always")  # a suite that makes warnings errors still skips
-                warnings.warn(kit._unavailable, stacklevel=1)
-            pytest.skip(kit._unavailable)
+        with skipping_if_unavailable(type(hooks)):
+            factory = hooks.new_store(clock.now)
+            store = factory.__enter__()
+        # It is not told of a failure, so its cleanup runs as a fixture's does, with no `finally`.
+        stack.callback(factory.__exit__, None, None, None)
         stack.callback(store.close)
         store.open()
         bench = Bench(hooks, store, clock)

@@ -105,8 +105,10 @@ class OutsideCases:
             run = await engine.start(checkout, 10, id="order")
             while await run.status() is not Status.SUSPENDED:
                 await asyncio.sleep(_LOOK_EVERY_S)
+            await engine.drain()
+            await run.signal("tip", 2)
         if (reopened := s.reopened()) is not None:
             s.store.close()
         async with engine_on(reopened or s.store) as engine, asyncio.timeout(s.hooks.patience_s):
-            await engine.signal("order", "tip", 2)
-            assert (await engine.run(checkout, 10, id="order"), charges) == (12, [10])
+            assert (await engine.wait_for_run("order")).output == 12
+        assert charges == [10]

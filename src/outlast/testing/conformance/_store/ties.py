@@ -1,6 +1,7 @@
 """Cases on what ties runs together: followers, cancelling, and singletons."""
 
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 from outlast._model.mail import event_in
@@ -99,12 +100,17 @@ class TieCases:
     @case
     @staticmethod
     def test_no_ending_is_lost_to_a_race(s: Bench) -> None:
-        for number in range(10):
+        # Each order in turn, and then all at once.
+        for number, order in enumerate([*permutations(range(3)), *[None] * 8]):
             parent = s.own(f"parent {number}")
             s.write(_child(f"child {number}", 1, parent.id))
             child, other = s.take(f"child {number}"), s.own(f"other {number}")
             parking = park(parent, then=[Follow(other.id, _command(2, parent.id))])
-            s.together(*(partial(s.write, each) for each in (end(child), parking, end(other))))
+            writes = [partial(s.write, each) for each in (end(child), parking, end(other))]
+            if order is None:
+                s.together(*writes)
+            for index in order or ():
+                writes[index]()
             assert (sorted(_endings(s, parent.id)), s.due()) == ([(1, "1"), (2, "1")], [parent.id])
 
     @case
