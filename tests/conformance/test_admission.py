@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from outlast.admission import DatabaseAdmission, MemoryAdmission, RedisAdmission
-from outlast.stores import SqliteStore
+from outlast.stores import PostgresStore, SqliteStore
 from outlast.testing.conformance import AdmissionConformance
 from tests.conformance.receipts import properties
 
@@ -30,6 +30,18 @@ class TestDatabaseOnSqlite(AdmissionConformance):
 
     def new_store(self):
         return SqliteStore(self.path)
+
+    def new_admission(self, clock):
+        return DatabaseAdmission()
+
+
+class TestDatabaseOnPostgres(AdmissionConformance):
+    @pytest.fixture(autouse=True)
+    def _schema(self, postgres_url):
+        self.url = postgres_url
+
+    def new_store(self):
+        return PostgresStore(self.url)
 
     def new_admission(self, clock):
         return DatabaseAdmission()
