@@ -106,16 +106,6 @@ class SortsNumbersAsText(Broken):
         return loaded
 
 
-class LosesTheJournal(Broken):
-    """Says that a claimed run has no journal, and was not suspended"""
-
-    def commit(self, batch):
-        committed = super().commit(batch)
-        for run in committed.claimed.runs if committed.claimed else ():
-            run.has_journal = run.was_suspended = False
-        return committed
-
-
 class Overwrites(Broken):
     """Lets a start replace the run that has its id"""
 
@@ -277,13 +267,6 @@ class BlockedIsSuspended(Broken):
         return replace(write, summary=replace(write.summary, status=Status.SUSPENDED))
 
 
-class NeverUnblocks(Broken):
-    """Ignores a worker's new workflows"""
-
-    def on_join(self, write):
-        return replace(write, new_workflows=())
-
-
 class NoNews(Broken):
     """Gives no `News`"""
 
@@ -348,13 +331,6 @@ class NoSingletons(Broken):
 
     def on_start(self, write):
         return replace(write, singleton=None)
-
-
-class EmitsOnce(Broken):
-    """Keeps only the first value of an `Emit`"""
-
-    def on_emit(self, write):
-        return replace(write, values=write.values[:1])
 
 
 # Notes

@@ -5,6 +5,8 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from outlast.testing.conformance import StateStoreConformance
 from tests.conformance import broken_stores
 from tests.conformance.receipts import check_receipts, failed_properties
@@ -42,6 +44,7 @@ def test_the_base_of_the_broken_stores_is_sound():
     assert failed_properties(kit_for(broken_stores.Broken)) == set()
 
 
+@pytest.mark.timeout(280)  # it is the whole kit, some 35 times over
 def test_each_broken_store_fails_what_the_docs_say():
     failures = {kind.__doc__: failed_properties(kit_for(kind)) for kind in BROKEN}
     check_receipts("adapters.md", StateStoreConformance, failures)

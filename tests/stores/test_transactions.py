@@ -205,3 +205,15 @@ def test_the_senders_own_watcher_hears_of_it(shop):
     shop.store.watch("a", lambda: heard.append(threading.current_thread()))
     shop.do(order)
     assert threading.current_thread() in heard
+
+
+@in_a_file
+def test_a_run_that_the_work_starts_shares_its_fate(shop):
+    def work(db):
+        new = Start(run_id="y", workflow="job", version="1", input="null")
+        shop.store.insert(db, "default", new)
+
+    shop.error_of(lambda db: (work(db), 1 / 0))
+    assert shop.store.load("default", "y") is None
+    shop.do(work)
+    assert shop.store.load("default", "y").run.status == "pending"
