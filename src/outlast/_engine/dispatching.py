@@ -14,15 +14,19 @@ from outlast._engine.serving import Server
 from outlast._engine.worker import Worker
 from outlast._model.errors import StoreError
 from outlast._model.journal import to_json
-from outlast.stores.contract import Claim, Claimed, News, WorkflowKey, Write
+from outlast.stores.contract import Claim, Claimed, News, ReadyRun, WorkflowKey, Write
 from outlast.transports.contract import Dispatch, QueueKind, RemoteTask
 
 _SWEEP_EVERY_S = 1.0  # for whatever a queue has lost
 _LAST_CALLS_S = 1.0  # how long a queue, or a cancelled handler, may delay the end
 
 
-def lane_of(workflow: WorkflowKey) -> str:
+def _lane_of(workflow: WorkflowKey) -> str:
     return to_json(workflow)
+
+
+def dispatch_of(run: ReadyRun) -> Dispatch:
+    return Dispatch(_lane_of((run.workflow, run.version)), run.id, run.priority)
 
 
 class Dispatching:
@@ -97,9 +101,14 @@ class Dispatching:
             in_time = await worker.drain(timeout_s, handlers) & await handlers
         elif worker is not None:
             in_time = await worker.drain(timeout_s)
-        for chore in (*(i.taking for i in self._intakes), *(k.sending for k in self._links)):
-            await chore.finish(_LAST_CALLS_S)
+        for intake in self._intakes:
+            await intake.taking.finish(_LAST_CALLS_S)
+        await self.flush(_LAST_CALLS_S)
         return in_time
+
+    async def flush(self, timeout_s: float) -> None:
+        for link in self._links:
+            await link.sending.finish(timeout_s)
 
     async def close(self) -> None:
         self._stopping = True
@@ -120,11 +129,7 @@ class Dispatching:
 
 def _send_ready(link: Link, news: News, claimed: Claimed | None) -> None:
     taken = set() if claimed is None else {run.id for run in claimed.runs}
-    link.send(
-        Dispatch(lane_of((run.workflow, run.version)), run.id, run.priority)
-        for run in news.ready
-        if run.id not in taken
-    )
+    link.send(dispatch_of(run) for run in news.ready if run.id not in taken)
 
 
 class _RunClaimant:
@@ -140,7 +145,7 @@ class _RunClaimant:
         self._workflows = registry.keys()
 
     def lanes(self) -> Sequence[str]:
-        return list(map(lane_of, self._registry.keys()))
+        return list(map(_lane_of, self._registry.keys()))
 
     def room(self) -> int:
         return self._worker.room() if self._registry.keys() else 0

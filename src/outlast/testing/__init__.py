@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from outlast.testing._histories import assert_replayable, capture_history
     from outlast.testing._stubs import fail_once, fail_times
     from outlast.testing._test_engine import TestEngine, create_test_engine
+    from outlast.testing._transport_kit import assert_transport_conformance
     from outlast.testing.resuming import Resumable, ResumeWarning
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "assert_run_status",
     "assert_step_attempts",
     "assert_steps_ran",
+    "assert_transport_conformance",
     "capture_history",
     "create_test_engine",
     "fail_once",
@@ -47,6 +49,7 @@ _HOMES = {
     "assert_run_status": "._assertions",
     "assert_step_attempts": "._assertions",
     "assert_steps_ran": "._assertions",
+    "assert_transport_conformance": "._transport_kit",
     "capture_history": "._histories",
     "create_test_engine": "._test_engine",
     "fail_once": "._stubs",
