@@ -38,8 +38,8 @@ async def test_a_task_waits_for_a_worker_that_starts_later(url, transport):
         assert (await engine.wait_for_run(run.id)).output == 42
 
 
-async def test_a_large_fan_runs_each_task_once_and_leaves_nothing(url, transport):
-    doubler = Doubler()
+async def test_a_large_fan_runs_each_task_once_and_leaves_nothing(url_of_each_store, transport):
+    url, doubler = url_of_each_store, Doubler()
     async with (
         Engine(url, workflows=[fan], handlers=doubler.handlers, transport=transport) as engine,
         Engine(url, handlers=doubler.handlers, transport=transport, max_handlers=5),
@@ -57,8 +57,8 @@ async def test_tasks_are_served_in_the_order_of_their_offers(transport):
     assert doubler.inputs == list(range(12))
 
 
-async def test_a_reloaded_run_does_not_repeat_a_task_at_work(url):
-    doubler = Doubler(is_open=False)
+async def test_a_reloaded_run_does_not_repeat_a_task_at_work(url_of_each_store):
+    url, doubler = url_of_each_store, Doubler(is_open=False)
     async with Engine(url, workflows=[doubling], handlers=doubler.handlers) as engine:
         run = await engine.start(doubling, 21)
         await doubler.has_begun()
@@ -192,7 +192,10 @@ async def test_closing_does_not_wait_for_ever_on_a_handler_that_ignores_it(url):
 
 
 @pytest.mark.parametrize("over", ["database", "redis"])
-async def test_a_killed_workers_task_moves_at_once_as_the_same_attempt(url, over, request):
+async def test_a_killed_workers_task_moves_at_once_as_the_same_attempt(
+    url_of_each_store, over, request
+):
+    url = url_of_each_store
     redis_url = [request.getfixturevalue("private_redis").url] if over == "redis" else []
     transport, heir = RedisTransport(*redis_url) if redis_url else None, Doubler()
     with subprocess.Popen(

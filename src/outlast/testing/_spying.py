@@ -38,8 +38,10 @@ class _SpiedQueue(Queue):
     async def enqueue(self, dispatches: Sequence[Dispatch]) -> None:
         if self._spy.refuses_enqueues:
             raise ConnectionError("The conformance kit refused this enqueue.")
+        # No copies of what a worker hands back, or they would multiply.
+        is_new = set(dispatches).isdisjoint(delivered for _, delivered in self._spy.deliveries)
         self._spy.enqueues.append(dispatches)
-        for _ in range(self._spy.copies):
+        for _ in range(self._spy.copies if is_new else 1):
             await self._noting_errors(self._real.enqueue(dispatches))
 
     async def take(self, lanes: Sequence[str], limit: int) -> Sequence[Dispatch]:

@@ -184,6 +184,21 @@ async def a_dispatch_goes_to_one_consumer(ends: _Ends, queue: Queue) -> None:
 
 
 @_of_each_queue
+async def a_dispatch_in_hand_holds_up_no_equal_one(ends: _Ends, queue: Queue) -> None:
+    in_hand: list[Dispatch] = []
+
+    async def takes_one() -> bool:
+        in_hand.extend(await queue.take(["lane"], 1))
+        return bool(in_hand)
+
+    await queue.enqueue(_numbered(1))
+    await ends.cluster.until(takes_one, "the first dispatch")
+    await queue.enqueue(_numbered(1))
+    await ends.collect(ends.new(), ["lane"], 1)
+    await queue.ack(in_hand)
+
+
+@_of_each_queue
 async def a_dispatch_waits_for_a_later_consumer(ends: _Ends, queue: Queue) -> None:
     await queue.enqueue(_numbered(3))
     ends.opened.remove(queue)

@@ -86,7 +86,7 @@ def take(
     """Hold up to `limit` tasks, the oldest first. Also tells whether more may be in line."""
     wanted = _first_in_line(desk, names, limit) if only is None else {(d.lane, d.id) for d in only}
     taken: list[tuple[str, RemoteTask]] = []
-    for name in sorted({name for name, _ in wanted}):
+    for name in sorted({name for name, _ in wanted}.intersection(names)):
         topic = topic_of(name)
         entries = _entries(desk, name, [identity for lane, identity in wanted if lane == name])
         waiting = {identity: entry for identity, entry in entries.items() if entry.worker is None}
