@@ -17,8 +17,11 @@ from outlast._model.errors import (
     RunBlockedError,
     RunCancelledError,
     RunConflictError,
+    RunDeadError,
     RunFinishedError,
     RunNotFoundError,
+    RunStateError,
+    RunTimeoutError,
     SerializationError,
     StepError,
     StoreError,
@@ -30,21 +33,35 @@ from outlast._model.errors import (
 )
 from outlast._model.flow import Limit
 from outlast._model.history import RunHistory
-from outlast._model.runs import ErrorInfo, RawJson, RunInfo, RunResult, RunSummary, Signal, Wait
+from outlast._model.runs import (
+    ErrorInfo,
+    FailedRun,
+    FailedUndo,
+    RawJson,
+    RunInfo,
+    RunResult,
+    RunSummary,
+    Signal,
+    Wait,
+)
 from outlast._model.status import Status
 from outlast._model.timeline import StepRecord, TimelineItem
+from outlast._workflow.children import ChildRun
 from outlast._workflow.context import Context
 from outlast._workflow.definition import Workflow, name_and_version, workflow, workflows_in
 from outlast._workflow.steps import Backoff, StepInfo, current_step
 
 __all__ = [
     "Backoff",
+    "ChildRun",
     "CommitUnknownError",
     "Context",
     "Duration",
     "Engine",
     "EngineClosedError",
     "ErrorInfo",
+    "FailedRun",
+    "FailedUndo",
     "FatalError",
     "HistoryError",
     "InvalidDurationError",
@@ -58,12 +75,15 @@ __all__ = [
     "RunBlockedError",
     "RunCancelledError",
     "RunConflictError",
+    "RunDeadError",
     "RunFinishedError",
     "RunHistory",
     "RunInfo",
     "RunNotFoundError",
     "RunResult",
+    "RunStateError",
     "RunSummary",
+    "RunTimeoutError",
     "SerializationError",
     "Signal",
     "Status",

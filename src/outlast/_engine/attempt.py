@@ -23,7 +23,7 @@ class Owner(Protocol):
         """Told when the attempt gets its outcome and when its code stops, at once or in turn."""
 
 
-class _Returned:
+class Returned:
     """What came of the step's function, once it has been encoded."""
 
     __slots__ = ("error", "retriable", "value")
@@ -43,14 +43,15 @@ class Attempt:
         self.call = call
         self.running = True  # stays true after a timeout, for as long as the code goes on
         self.disturbed = False  # its task was stopped, and not from here
+        self.has_outcome = False
+        self.is_in_doubt = False  # the store may hold an outcome that it does not know of
         self._owner = owner
         self._facilities = facilities
         self._info = info
-        self._has_outcome = False
         self._cancelled = False
         self._held_back = False
         self._interrupted = False
-        self._task: asyncio.Task[_Returned] | None = None
+        self._task: asyncio.Task[Returned] | None = None
         self._timeout: asyncio.TimerHandle | None = None
         self._context = facilities.context.copy()
 
@@ -59,7 +60,8 @@ class Attempt:
         assert call.function is not None
         self._context.run(CURRENT_STEP.set, self._info)
         function = self._facilities.runtime.step_function(call.name, call.function)
-        if call.is_async if function is call.function else is_async(function):
+        is_stub = function is not call.function and call.kind != "transaction"
+        if is_async(function) if is_stub else call.is_async:
             self._start_timeout()
             self._await(lambda: function(*call.arguments))
         else:
@@ -87,40 +89,43 @@ class Attempt:
         self._task = loop.create_task(self._call_on_loop(awaitable), context=self._context)
         self._task.add_done_callback(self._task_done, context=self._facilities.context.copy())
 
-    async def _call_on_loop(self, awaitable: Callable[[], Awaitable[Any]]) -> _Returned:
+    async def _call_on_loop(self, awaitable: Callable[[], Awaitable[Any]]) -> Returned:
         try:
             return self._encode(await awaitable())
         except asyncio.CancelledError as error:
             if self._task is not None and self._task.cancelling():
                 raise
-            return _Returned(error=error)  # something that the step awaited was cancelled
+            return Returned(error=error)  # something that the step awaited was cancelled
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            return _Returned(error=error)
+            return Returned(error=error)
 
-    def _call_on_thread(self, function: Callable[..., Any]) -> _Returned | Awaitable[Any] | None:
+    def _call_on_thread(self, function: Callable[..., Any]) -> Returned | Awaitable[Any] | None:
         if self._cancelled or self._held_back:
             return None
         if self.call.policy.timeout_s is not None:
             # Only now, so that the wait for a free thread does not count.
             loop = self._facilities.loop
             loop.call_soon_threadsafe(self._start_timeout, context=contextvars.Context())
+        return self._call(function)
+
+    def _call(self, function: Callable[..., Any]) -> Returned | Awaitable[Any] | None:
         result = function(*self.call.arguments)
         return result if inspect.isawaitable(result) else self._encode(result)
 
-    def _encode(self, result: object) -> _Returned:
+    def _encode(self, result: object) -> Returned:
         try:
-            return _Returned(
+            return Returned(
                 self.call.codec.encode(result, f'The result of step "{self.call.name}"')
             )
         except SerializationError as error:
             # Its effect has happened, and another try would only repeat that.
-            return _Returned(error=error, retriable=False)
+            return Returned(error=error, retriable=False)
 
     def _thread_done(self, result: Any, error: BaseException | None) -> None:
         if error is not None:
-            self._finish(_Returned(error=error))
+            self._finish(Returned(error=error))
         elif not inspect.isawaitable(result):
             self._finish(result)
         elif self._cancelled and inspect.iscoroutine(result):
@@ -129,7 +134,7 @@ class Attempt:
         else:
             self._await(lambda: result)
 
-    def _task_done(self, task: asyncio.Task[_Returned]) -> None:
+    def _task_done(self, task: asyncio.Task[Returned]) -> None:
         if task.cancelled() or task.exception():
             self.disturbed = not self._cancelled
             self._finish(None)
@@ -149,15 +154,15 @@ class Attempt:
             f'Step "{self.call.name}" timed out after {format_seconds(timeout_s)}.'
         )
         self.cancel()
-        self._has_outcome = True
-        self._owner.attempt_reported(self, self._outcome(_Returned(error=error)))
+        self.has_outcome = True
+        self._owner.attempt_reported(self, self._outcome(Returned(error=error)))
 
-    def _finish(self, returned: _Returned | None) -> None:
+    def _finish(self, returned: Returned | None) -> None:
         """`returned` is None if the function was cut off, or never began."""
         self.running = False
         if self._timeout is not None:
             self._timeout.cancel()
-        owes_outcome = returned is not None and not self._has_outcome
+        owes_outcome = returned is not None and not self.has_outcome
         self._owner.attempt_reported(
             self, self._outcome(returned) if returned and owes_outcome else None
         )
@@ -165,10 +170,10 @@ class Attempt:
     @property
     def cut_off(self) -> bool:
         """Whether it stopped with no outcome."""
-        return not self.running and not self._has_outcome
+        return not self.running and not self.has_outcome
 
-    def _outcome(self, returned: _Returned) -> Event:
-        self._has_outcome = True
+    def _outcome(self, returned: Returned) -> Event:
+        self.has_outcome = True
         call, attempt, now = self.call, self._info.attempt, self._facilities.now()
         if returned.error is None:
             return Event("result", now, call.n, attempt=attempt, value=returned.value)

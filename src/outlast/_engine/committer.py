@@ -52,6 +52,10 @@ class Committer:
     def idle(self) -> bool:
         return self._committing is None and not self._scheduled and not self._queue
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
     def enqueue(self, writer: Writer) -> None:
         self._queue[writer] = None
         self.flush_soon()

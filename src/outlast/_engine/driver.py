@@ -12,22 +12,25 @@ from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
 from outlast._engine.feed import Feed, Unwritten
 from outlast._engine.pauses import LONGEST_PAUSE_S, next_pause_s
+from outlast._engine.requests import Requester
 from outlast._engine.runtime import Alarm
 from outlast._engine.salvage import Salvage
+from outlast._model.carrying import continuing
 from outlast._model.detail import blocked_detail, read_detail
 from outlast._model.errors import (
     CommitUnknownError,
     InvalidInputError,
+    InvalidOptionError,
     StoreError,
     StoreFullError,
     StoreUnavailableError,
 )
 from outlast._model.failures import record_failure
-from outlast._model.journal import to_page
+from outlast._model.journal import to_page, to_pages
 from outlast._model.mail import Letter, Mail
 from outlast._model.status import TERMINAL, Status
 from outlast._workflow import faults
-from outlast._workflow.body import Body, Ending, started_event
+from outlast._workflow.body import Body, started_event
 from outlast._workflow.definition import Definition
 from outlast._workflow.faults import Fault
 from outlast.stores.contract import (
@@ -54,15 +57,18 @@ class Driver:
     ) -> None:
         self.run = run
         self.loading = True
-        self.effects = Effects(facilities, run.id, self.advance)
+        requester = Requester(facilities, worker.registry, run)
+        self.effects = Effects(facilities, worker.limiter, requester, run, definition, self.advance)
         self._worker = worker
         self._facilities = facilities
         self._definition = definition
-        self._feed = Feed(facilities, self.effects)
+        self._feed = Feed(facilities, self.effects, requester)
         self._load_task: asyncio.Task[tuple[Body, int] | None] | None = None
         self._body: Body | None = None  # None while loading, and once halted
         self._fault: Fault | None = None
-        self._refusal: Ending | None = None
+        self._verdict: Summary | None = None  # an ending that no code of the run brings about
+        self._singleton = run.ties.singleton
+        self._is_suspected = run.crashes > 0
         self._page_number = 0
         self._summary = Summary(run.status, run.version, run.detail)  # as the store has it
         self._version = run.version  # of a run started by name alone, open until its body starts
@@ -73,6 +79,7 @@ class Driver:
         self._alarm = ClockAlarm(facilities, self.advance)
         self._linger: Alarm | None = None
         self._park = False
+        self._draining = False
         self._cut_off = False
         self._leaving = False  # its last write has been taken
         self._gone = False
@@ -82,13 +89,38 @@ class Driver:
     def begin(self) -> None:
         if self._gone or not self.loading:
             return
-        if self.run.has_journal or self._definition.is_class:
+        if self._singleton is None and self._definition.singleton and self._must_queue_up():
+            self._halt(None)
+            self.advance()
+        elif self.run.has_journal or self._definition.is_class:
             load = loading.load(self._facilities, self.run, self._definition)
             self._load_task = self._facilities.loop.create_task(load)
             self._load_task.add_done_callback(self._loaded)
         else:
             definition = self._definition
             self._take_up(Body(self.run.id, definition, definition.target, self.run.input or ""))
+
+    def _must_queue_up(self) -> bool:
+        """Whoever started the run could not work out its singleton key."""
+        if self.run.has_journal:
+            return False
+        try:
+            loading.check_input(self.run, self._definition)
+            self._singleton = self._definition.singleton_key(self.run.input or "null")
+        except (InvalidInputError, InvalidOptionError) as error:
+            self._refuse(error)
+        return self._singleton is not None or self._verdict is not None
+
+    def _refuse(self, error: Exception) -> None:
+        self._verdict = standing.failed(
+            Status.FAILED, record_failure(error), self._definition.version
+        )
+
+    def condemn(self) -> None:
+        self._verdict = standing.dead(self.run)
+        logger.error("%s", read_detail(self._verdict.detail).error, extra={"run_id": self.run.id})
+        self._halt(None)
+        self.advance()
 
     def _loaded(self, task: asyncio.Task[tuple[Body, int] | None]) -> None:
         error = None if task.cancelled() else task.exception()
@@ -109,21 +141,23 @@ class Driver:
 
     def _take_up(self, body: Body) -> None:
         self._body, self.loading, self._version = body, False, self._definition.version
-        if not body.turns:
+        self.effects.nonce = body.nonce
+        if body.turn_index < 0:
             self._start(body)
-        self.effects.nonce = body.origin.get("nonce", "")
+        else:
+            loading.note_steps_in_doubt(body, self.run, self._facilities.now())
         self.advance()
 
     def _start(self, body: Body) -> None:
         runtime = self._facilities.runtime
         self._feed.timer_fired = self.run.wake_at is not None  # its delay has passed
         try:
-            if self.run.version == ANY_VERSION:
+            if self.run.version == ANY_VERSION and not self.run.has_journal:
                 loading.check_input(self.run, self._definition)
-            event = started_event(self._facilities.now(), runtime.token(), runtime.token())
-            self._feed.turn(body, event)
+            now, timeout_s = self._facilities.now(), self._definition.timeout_s
+            self._feed.turn(body, started_event(now, runtime.token(), runtime.token(), timeout_s))
         except InvalidInputError as error:
-            self._refusal = Ending(failure=record_failure(error))
+            self._refuse(error)
             self._halt(None)
         except BaseException as error:
             self._halt_for(error)
@@ -145,17 +179,22 @@ class Driver:
         if self.loading or self._leaving:
             return
         self._worker.wake(self)
+        if self.effects.has_mailed_itself:
+            # The letter is read first, or it would be left over and keep the run from parking.
+            self.effects.has_mailed_itself = False
+            self._worker.advance_after_poll(self)
+            return
         if (call := self.effects.disturbed) is not None:
             self.effects.disturbed = None
             if self._worker.disturbed_before(self.run.id, call.n):
                 self._halt(standing.keeps_being_cancelled(self.run.id, call.name))
         if (body := self._body) is not None:
-            turns = body.turns
+            turns = body.turn_index
             try:
                 self._feed.run(body, self._worker.mail_as_of)
             except BaseException as error:
                 self._halt_for(error)
-            if body.turns != turns:
+            if body.turn_index != turns:
                 self._park = False
             if self._feed.timer_fired:
                 self._feed.timer_fired = False
@@ -182,6 +221,7 @@ class Driver:
 
     def drain(self) -> None:
         """Record the steps in flight, begin no more, and give the run up."""
+        self._draining = True
         self.effects.stop()
         if self.loading:
             self._halt(None)
@@ -245,13 +285,14 @@ class Driver:
             self._salvage.add(self.effects.outcomes)
             self.effects.outcomes.clear()
             letters = self._salvage.take_letters(self.effects.nonce)
+        self._feed.take_emitted(self.run.id)
         summary, release = self._standing()
         unwritten = self._feed.take_unwritten()
         # Mail that did not fit into this write may hold the outcome of a step that is held.
         if not self._feed.has_mail:
             self.effects.await_commit()
         changed = summary != self._summary or bool(self._salvage.outcomes)
-        if not (unwritten.lines or unwritten.mail_consumed or changed or release):
+        if not (unwritten.lines or unwritten.mail_consumed or unwritten.then or changed or release):
             self._carry_on()
             return None
         write = Advance(
@@ -263,19 +304,40 @@ class Driver:
             letters=letters,
             summary=summary if changed or release else None,
             release=release,
+            then=unwritten.then,
         )
+        if release is not None or summary.status in TERMINAL:
+            self._complete_last(write, summary)
+        if self._is_suspected:
+            if unwritten.outcomes or summary.status not in (Status.RUNNING, Status.PENDING):
+                write.crashes = 0
+            elif release is not None:
+                write.crashes = self.run.crashes  # a drain is no crash
         self._writing = write, unwritten
         self._leaving = release is not None or summary.status in TERMINAL
         return write
 
+    def _complete_last(self, write: Advance, summary: Summary) -> None:
+        body = self._body
+        if summary.status in TERMINAL:
+            write.tells = [follower.run_id for follower in self.run.ties.followers]
+        if summary.status in TERMINAL or self._singleton != self.run.ties.singleton:
+            write.singleton = self._singleton
+        if body is not None and summary.version == ANY_VERSION and body.ending is not None:
+            entries = continuing(body.ending.next_input or "null", body.unread(), body.loop.now)
+            write.page, write.next_journal = None, to_pages(entries)
+            self._is_suspected, write.crashes = False, 0
+
     def _standing(self) -> tuple[Summary, Release | None]:
         body, effects, feed = self._body, self.effects, self._feed
         version = self._version
-        in_flight = (bool(effects.attempts) or self._salvage.has_more) and not self._cut_off
-        if body is not None and body.ending and not (effects.attempts or body.calls.by_number):
-            return standing.ended(body.ending, version), None
-        if self._refusal is not None:
-            return standing.ended(self._refusal, version), None
+        in_flight = (effects.in_flight or self._salvage.has_more) and not self._cut_off
+        if body is not None and body.ending and not (effects.in_flight or body.calls.by_number):
+            goes_on = body.ending.next_input is not None
+            release = Release(self._facilities.now(), feed.mail_known) if goes_on else None
+            return standing.ended(body.ending, version), release
+        if self._verdict is not None:
+            return self._verdict, None
         if in_flight and self._fault is None:
             return Summary(Status.RUNNING, version), None
 
@@ -285,21 +347,24 @@ class Driver:
             blocked = Summary(Status.BLOCKED, version, blocked_detail(str(self._fault), since))
             retry = Release(standing.blocked_retry_at(since, now), feed.mail_known)
             return blocked, None if in_flight else retry
-        stopping = self._worker.draining or effects.interrupted
-        if body is None or (stopping and (effects.attempts or effects.has_held or feed.has_events)):
+        stopping = self._worker.draining or self._draining or effects.interrupted
+        has_work = effects.in_flight or effects.interrupted or effects.has_held or feed.has_events
+        if body is None or (stopping and has_work):
             return Summary(Status.PENDING, version), Release(now, feed.mail_known)
         if feed.needs_poll and self._summary.status is Status.SUSPENDED:
             return self._summary, None  # no commit just to say that a timer is about to fire
         if effects.has_local_work or feed.has_events:
             return Summary(Status.RUNNING, version), None
 
-        suspended = standing.suspended(body, version)
+        if (gate := effects.gate) is not None:
+            gate.rest()
+        suspended = standing.suspended(body, version, gate)
         if effects.has_held or effects.dispatches:
             return suspended, None
         soon = self._alarm.when is not None and self._alarm.when - now <= standing.SHORT_WAIT_S
-        if not (stopping or self._park) and (soon or standing.linger_s(body)):
+        if not (stopping or self._park) and (soon or standing.linger_s(body, gate)):
             return suspended, None
-        return suspended, Release(standing.wake_at(body, now), feed.mail_known)
+        return suspended, Release(standing.wake_at(body, now, gate), feed.mail_known)
 
     def written(self, outcome: Outcome | StoreError) -> None:
         if self._gone or self._writing is None:
@@ -319,6 +384,11 @@ class Driver:
             self._salvage.stored()
         self._summary = summary = write.summary or self._summary
         self._worker.note_written(self.run.id, unwritten.steps)
+        if unwritten.opening:
+            self._feed.opening.difference_update(unwritten.opening)
+        if write.crashes == 0:
+            self._is_suspected = False
+            self._worker.trials.cleared(self)
         if summary.status in TERMINAL:
             self._worker.waiters.ended(
                 dataclasses.replace(
@@ -345,8 +415,8 @@ class Driver:
         effects.release()
         if self._feed.has_events and not self._feed.needs_poll and self._body is not None:
             self.advance()
-        elif not (effects.attempts or effects.dispatches or self._feed.has_events):
-            behind = self._feed.unwritten.lines or effects.has_held
+        elif not (effects.in_flight or effects.dispatches or self._feed.has_events):
+            behind = self._feed.unwritten.lines or self._feed.unwritten.then or effects.has_held
             if self._summary.status is Status.SUSPENDED and not behind:
                 self._rest()
             else:
@@ -355,7 +425,9 @@ class Driver:
     def _rest(self) -> None:
         self._stop_lingering()
         if self._body is not None:
-            linger_s = max(standing.linger_s(self._body), 2 * standing.SHORT_WAIT_S)
+            linger_s = max(
+                standing.linger_s(self._body, self.effects.gate), 2 * standing.SHORT_WAIT_S
+            )
             self._linger = self._facilities.runtime.set_alarm(linger_s, self.park)
         self._worker.rest(self)
 

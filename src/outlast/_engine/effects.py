@@ -1,32 +1,58 @@
-"""A run's effects: its local attempts and its remote dispatches, each held until it is recorded."""
+"""A run's effects: attempts, errands and remote dispatches, each held until it is recorded."""
 
 import asyncio
+import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
-from outlast._engine import remote
+from outlast._engine import errands, remote
 from outlast._engine.attempt import Attempt
 from outlast._engine.facilities import Facilities
+from outlast._engine.gate import Gate
+from outlast._engine.limiter import Limiter
+from outlast._engine.requests import Requester
+from outlast._engine.transactions import TransactionAttempt
 from outlast._model.journal import Event
+from outlast._model.ties import Follower
 from outlast._workflow.calls import StepCall
+from outlast._workflow.definition import Definition
 from outlast._workflow.steps import StepInfo
+from outlast.stores.contract import StoredRun
 from outlast.transports.contract import RemoteTask
 
 
 class Effects:
-    def __init__(self, facilities: Facilities, run_id: str, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        facilities: Facilities,
+        limiter: Limiter,
+        requester: Requester,
+        run: StoredRun,
+        definition: Definition,
+        on_change: Callable[[], None],
+    ) -> None:
         self.nonce = ""
         self.outcomes: deque[Event] = deque()
+        self.emitted: deque[str] = deque()  # by steps, from any thread
         self.attempts: dict[int, Attempt] = {}
+        self.errands: dict[int, asyncio.Task[Event]] = {}
         self.dispatches: set[asyncio.Task[None]] = set()
+        self.gate: Gate | None = None  # made for the first step that is under a limit
         self.interrupted = False  # a step stopped with no outcome, so it must run again
         self.disturbed: StepCall | None = None  # someone else cancelled it, as a closing loop does
+        self.has_mailed_itself = False
         self._facilities = facilities
-        self._run_id = run_id
+        self._limiter = limiter
+        self._requester = requester
+        self._run = run
+        self._definition = definition
         self._on_change = on_change
         self._held: dict[int, StepCall] = {}  # for the next write
         self._committing: dict[int, StepCall] = {}  # for the write under way
         self._behind_straggler: dict[int, StepCall] = {}
+        self._undo_behind_stragglers: StepCall | None = None
+        self._emission_is_told = False
         self._stopped = False
 
     @property
@@ -34,19 +60,45 @@ class Effects:
         return bool(self._held or self._committing)
 
     @property
+    def in_flight(self) -> bool:
+        return bool(
+            self.attempts or self.errands or (self.gate is not None and self.gate.is_asking)
+        )
+
+    @property
     def has_local_work(self) -> bool:
-        return bool(self.attempts) or any(call.function is not None for call in self._held.values())
+        return self.in_flight or any(call.kind != "remote_step" for call in self._held.values())
+
+    def knows_limit(self, name: str) -> bool:
+        return name in self._limiter.limits
 
     def hold(self, call: StepCall) -> None:
         self._held[call.n] = call
 
     def withdraw(self, call: StepCall) -> None:
         """The body gave the step up. It still gets an outcome, once its code has stopped."""
+        attempt = self.attempts.get(call.n)
+        if call.n in self.errands or (
+            call.undo is not None and attempt and not attempt.has_outcome
+        ):
+            return  # only its own outcome can tell whether there is something to undo
+        if call.undo is not None and call.may_have_begun:
+            self.hold(call)
+            return
+        call.given_up = True
         self._held.pop(call.n, None)
-        if call.n in self.attempts:
-            self.attempts[call.n].cancel()
-        else:
-            self._record_cancelled(call)
+        if attempt is not None:
+            attempt.cancel()
+            return
+        if call.kind == "remote_step":
+            self.withdraw_task(call)
+        elif self._is_limited(call):
+            self._gate().forget(call)
+        self._record_cancelled(call)
+
+    def withdraw_task(self, call: StepCall) -> None:
+        if call.may_have_begun:
+            self._dispatch(remote.withdraw(self._facilities, self._task_of(call)))
 
     def await_commit(self) -> None:
         """A write is leaving, and it records all that is held."""
@@ -65,42 +117,82 @@ class Effects:
             self._stopped = True
             for attempt in self.attempts.values():
                 attempt.hold_back()
+            if self.gate is not None:
+                self.interrupted |= self.gate.is_asking or self.gate.is_waiting
+                self.gate.close(set(self.attempts))
 
     def cut_off(self) -> None:
         self.stop()
         for attempt in self.attempts.values():
             attempt.interrupt()
-        for dispatch in self.dispatches:
-            dispatch.cancel()
+        for task in (*self.dispatches, *self.errands.values()):
+            task.cancel()
 
     def _begin(self, call: StepCall) -> None:
-        if call.over or call.withdrawn:
+        if call.over or call.given_up:
+            if self.gate is not None and call.n not in self.attempts:
+                self.gate.step_stopped(call)
             return
         if call.function is not None and call.until is not None:
+            if self.gate is not None and call.n not in self.attempts:
+                self.gate.step_stopped(call)
             return  # since it was held, mail has told of a failed attempt: it waits out its pause
         if self._stopped:
             self.hold(call)
-        elif call.function is None:
-            dispatch = self._facilities.loop.create_task(self._dispatch(call))
-            self.dispatches.add(dispatch)
-            dispatch.add_done_callback(self._dispatched)
         elif call.n in self.attempts:
             self._behind_straggler[call.n] = call  # a timed-out try never overlaps the next
-        else:
-            info = StepInfo(self._run_id, call.name, call.attempt, self._identity(call))
-            self.attempts[call.n] = attempt = Attempt(self, self._facilities, call, info)
-            attempt.start()
+        elif call.undoes is not None and self.attempts:
+            self._undo_behind_stragglers = call  # nor does an undo overtake it
+        elif call.kind == "remote_step":
+            call.may_have_begun = True
+            self._dispatch(remote.offer(self._facilities, self._task_of(call)))
+        elif call.function is None:
+            self._begin_errand(call)
+        elif not self._is_limited(call) or self._gate().admits(call):
+            self._begin_attempt(call)
 
-    def _identity(self, call: StepCall) -> str:
-        return f"{self.nonce}:{call.n}"
+    # Local steps
+
+    def _is_limited(self, call: StepCall) -> bool:
+        limited = call.limit is not None or self._definition.concurrency is not None
+        return limited and call.function is not None and not self._stopped
+
+    def _gate(self) -> Gate:
+        if self.gate is None:
+            facilities, definition = self._facilities, self._definition
+            self.gate = Gate(facilities, self._limiter, self._run, definition, self._admitted)
+        return self.gate
+
+    def _admitted(self, calls: list[StepCall]) -> None:
+        # Held again, so that the run's row says that it is running before they begin.
+        for call in calls:
+            self.hold(call)
+        self._on_change()
+
+    def _begin_attempt(self, call: StepCall) -> None:
+        call.may_have_begun = False
+        info = StepInfo(self._run.id, call.name, call.attempt, call.identity, self._emit)
+        if call.kind == "transaction":
+            attempt: Attempt = TransactionAttempt(
+                self, self._facilities, call, info, self._run.epoch, self.nonce
+            )
+        else:
+            attempt = Attempt(self, self._facilities, call, info)
+        self.attempts[call.n] = attempt
+        attempt.start()
 
     def attempt_reported(self, attempt: Attempt, outcome: Event | None) -> None:
         call = attempt.call
         if outcome is not None:
             self.outcomes.append(outcome)
+            self.has_mailed_itself |= call.kind == "transaction" and outcome.kind == "result"
         if not attempt.running:
             del self.attempts[call.n]
-            if call.withdrawn and outcome is None:
+            if self.gate is not None:
+                self.gate.step_stopped(call)
+                if self._stopped and not self.attempts:
+                    self.gate.rest()
+            if call.given_up and outcome is None and not attempt.is_in_doubt:
                 self._record_cancelled(call)
             elif attempt.cut_off:
                 self.interrupted = True
@@ -110,23 +202,63 @@ class Effects:
                 self.hold(call)
             if self._behind_straggler.pop(call.n, None):
                 self._begin(call)
+            if (undo := self._undo_behind_stragglers) is not None and not self.attempts:
+                self._undo_behind_stragglers = None
+                self._begin(undo)
         self._on_change()
 
     def _record_cancelled(self, call: StepCall) -> None:
         self.outcomes.append(Event("cancelled", self._facilities.now(), call.n))
 
-    async def _dispatch(self, call: StepCall) -> None:
-        task = RemoteTask(
+    def _emit(self, value: str) -> None:
+        """From any thread."""
+        self.emitted.append(value)
+        if not self._emission_is_told:
+            self._emission_is_told = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop = self._facilities.loop
+                loop.call_soon_threadsafe(self._emitted, context=self._facilities.context.copy())
+
+    def _emitted(self) -> None:
+        self._emission_is_told = False
+        self._on_change()
+
+    # Errands and remote steps
+
+    def _begin_errand(self, call: StepCall) -> None:
+        if call.n in self.errands:
+            return
+        follower = Follower(self._run.id, self.nonce, call.n)
+        errand = errands.carry_out(self._facilities, self._requester, call, follower)
+        self.errands[call.n] = task = self._facilities.loop.create_task(errand)
+        task.add_done_callback(lambda _: self._errand_done(call))
+
+    def _errand_done(self, call: StepCall) -> None:
+        task = self.errands.pop(call.n)
+        if task.cancelled() or task.exception() is not None:
+            self.interrupted, self.disturbed = True, None if self._stopped else call
+            self.stop()
+            self.hold(call)
+        else:
+            self.outcomes.append(task.result())
+        self._on_change()
+
+    def _task_of(self, call: StepCall) -> RemoteTask:
+        return RemoteTask(
             namespace=self._facilities.namespace,
-            run_id=self._run_id,
+            run_id=self._run.id,
             number=call.n,
             nonce=self.nonce,
-            key=self._identity(call),
+            key=call.identity,
             attempt=call.attempt,
             name=call.name,
             input=call.input,
         )
-        await remote.offer(self._facilities, task)
+
+    def _dispatch(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        dispatch = self._facilities.loop.create_task(coroutine)
+        self.dispatches.add(dispatch)
+        dispatch.add_done_callback(self._dispatched)
 
     def _dispatched(self, dispatch: asyncio.Task[None]) -> None:
         self.dispatches.discard(dispatch)

@@ -1,32 +1,28 @@
 """`Engine`: starts runs, reads them and, unless told not to, works on them."""
 
 import asyncio
-import logging
+import inspect
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from outlast._engine import messages, views
+from outlast._engine import messages
+from outlast._engine.engine_steering import Steering
 from outlast._engine.facilities import Facilities
 from outlast._engine.handlers import Handlers
+from outlast._engine.messages import Signals
 from outlast._engine.registry import Registry, unknown_workflow
 from outlast._engine.run import Run
 from outlast._engine.runtime import Runtime
 from outlast._engine.session import Session
 from outlast._engine.settings import Settings
-from outlast._engine.waiters import has_reached, run_not_found
-from outlast._model.durations import Duration, format_seconds, to_seconds
+from outlast._model.durations import Duration, optional_seconds, to_seconds
 from outlast._model.errors import (
-    EngineClosedError,
     InvalidOptionError,
-    OutlastError,
-    RunFinishedError,
-    WaitTimeoutError,
 )
-from outlast._model.history import RunHistory
-from outlast._model.limits import check_count, check_name
-from outlast._model.runs import RawJson, RunInfo, RunResult, RunSummary, Signal
-from outlast._model.status import TERMINAL, Status
+from outlast._model.flow import Limit
+from outlast._model.limits import check_name
+from outlast._model.runs import RawJson
 from outlast._model.timeline import StepRecord
 from outlast._workflow.calls import deadline
 from outlast._workflow.definition import (
@@ -37,7 +33,15 @@ from outlast._workflow.definition import (
     StartableAlone,
     definition_of,
 )
-from outlast.stores.contract import RunQuery, Send, StateStore, StoredRun, Verdict, WorkflowKey
+from outlast.admission.contract import Admission
+from outlast.admission.database import DatabaseAdmission
+from outlast.stores.contract import (
+    Outcome,
+    Send,
+    Start,
+    StateStore,
+    StoredRun,
+)
 from outlast.stores.sqlite.store import Setup
 from outlast.stores.urls import store_at
 from outlast.transports.contract import Handler, Transport
@@ -46,21 +50,17 @@ from outlast.transports.database import DatabaseTransport
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_AT_REST = TERMINAL | {Status.SUSPENDED, Status.BLOCKED}
-_MAX_LISTED = 10_000
-_WARN_UNSERVED_AFTER_S = 3.0
-
-logger = logging.getLogger("outlast")
-
 
 class StartOptions(TypedDict, total=False):
     id: str | None
     priority: int
     tags: Iterable[str]
     delay: Duration | None
+    signals: Signals | None
+    connection: object
 
 
-class Engine:
+class Engine(Steering):
     """A client and a worker on one database. Use it as `async with Engine(...) as engine`.
 
     `url` is a path, `sqlite:///path`, `memory://` or a store; by default `$OUTLAST_URL`, then
@@ -73,9 +73,11 @@ class Engine:
         *,
         workflows: Iterable[AnyWorkflow] = (),
         handlers: Mapping[str, Handler] | None = None,
+        limits: Mapping[str, Limit] | None = None,
         namespace: str = "default",
         work: bool = True,
         transport: Transport | None = None,
+        admission: Admission | None = None,
         only_runs: Iterable[str] | None = None,
         max_runs: int = 1_000,
         max_threads: int = 64,
@@ -97,8 +99,10 @@ class Engine:
             lease_s=to_seconds(lease, "lease"),
             max_stall_s=to_seconds(max_stall, "max_stall"),
             on_step=on_step,
+            limits={} if limits is None else limits,
+            admission=DatabaseAdmission() if admission is None else admission,
         )
-        self._drain_timeout_s = _optional_seconds(drain_timeout, "drain_timeout")
+        self._drain_timeout_s = optional_seconds(drain_timeout, "drain_timeout")
         self._work = work
         self._owns_store = not isinstance(url, StateStore)
         self.store: StateStore = (
@@ -135,9 +139,13 @@ class Engine:
         factory: Factory | None = None,
     ) -> None:
         """Serve a workflow. A sync or async `factory(cls)` builds a class's instances."""
-        self._registry.add(definition_of(workflow, name=name, version=version, factory=factory))
+        self._add(definition_of(workflow, name=name, version=version, factory=factory))
+
+    def _add(self, definition: Definition) -> None:
+        self._registry.add(definition)
         if self._session is not None and self._session.worker is not None:
             self._session.worker.membership.refresh()
+            self._session.attend()
 
     # Opening and closing
 
@@ -166,7 +174,7 @@ class Engine:
 
         False if `timeout` cut steps off; they will run again. The engine still works as a client.
         """
-        timeout_s = _optional_seconds(timeout, "timeout")
+        timeout_s = optional_seconds(timeout, "timeout")
         return await self._open_session().dispatching.drain(timeout_s)
 
     async def close(self) -> None:
@@ -183,25 +191,13 @@ class Engine:
         self._session = None
         try:
             await session.close()
+            await self._settings.admission.close()
         finally:
             for warning in self._warnings:
                 warning.cancel()
             if self._owns_store:
                 self.store.close()
             session.facilities.close()
-
-    def _open_session(self) -> Session:
-        session = self._session
-        if session is None:
-            raise EngineClosedError(
-                "The engine is not open. Use `async with Engine(...) as engine`."
-            )
-        if asyncio.get_running_loop() is not session.facilities.loop:
-            raise EngineClosedError(
-                "The engine is open on another event loop. In a workflow's body, move the call "
-                "into a step; from other threads, use SyncEngine."
-            )
-        return session
 
     # Starting runs
 
@@ -226,11 +222,41 @@ class Engine:
         priority: int = 0,
         tags: Iterable[str] = (),
         delay: Duration | None = None,
+        signals: Signals | None = None,
+        connection: object = None,
     ) -> Run[Any]:
         """Enqueue a run, durably. The same `id` again gives the same run.
 
-        A name takes the newest version. Runs of higher `priority` are claimed first.
+        A name takes the newest version. Runs of higher `priority` are claimed first. `signals`
+        are there before the run begins. With a `connection` to the engine's database, the run is
+        written in its open transaction, and exists only if that commits.
         """
+        start, definition = await self._prepare_start(
+            workflow, input, id=id, priority=priority, tags=tags, delay=delay, signals=signals
+        )
+        if connection is not None:
+            inserted = self._insert(connection, start)
+            outcome = await inserted if inspect.isawaitable(inserted) else inserted
+        else:
+            outcome = await self._open_session().facilities.committer.write(start)
+        if isinstance(outcome, StoredRun):
+            messages.require_same_start(outcome, start, definition)
+            for letter in start.letters if connection is None else ():
+                committer = self._open_session().facilities.committer
+                messages.require_sent(outcome.id, await committer.write(Send(outcome.id, letter)))
+        return Run(self, start.run_id, definition)
+
+    async def _prepare_start(
+        self,
+        workflow: object,
+        input: object,
+        *,
+        id: str | None = None,
+        priority: int = 0,
+        tags: Iterable[str] = (),
+        delay: Duration | None = None,
+        signals: Signals | None = None,
+    ) -> tuple[Start, Definition | None]:
         facilities = self._open_session().facilities
         run_id = self._runtime.token() if id is None else check_name(id, "run id")
         wake_at = None if delay is None else deadline(facilities.now() + to_seconds(delay, "delay"))
@@ -244,10 +270,14 @@ class Engine:
         start = messages.start_of(
             run_id, definition or str(workflow), input, priority, tags, wake_at
         )
-        outcome = await facilities.committer.write(start)
-        if isinstance(outcome, StoredRun):
-            messages.require_same_start(outcome, start, definition)
-        return Run(self, run_id, definition)
+        if signals is not None:
+            start.letters = messages.letters_of(signals)
+        return start, definition
+
+    def _insert(self, connection: object, start: Start) -> Outcome | Awaitable[Outcome]:
+        # Its worker puts it in line: a lock taken here would last as long as the caller likes.
+        start.singleton = None
+        return self.store.insert(connection, self._settings.namespace, start)
 
     async def _require_known_elsewhere(self, name: str) -> None:
         """A bare client knows no workflows, and may start runs before their workers are up."""
@@ -274,152 +304,17 @@ class Engine:
         """`start`, then `result`."""
         return await (await self.start(workflow, input, **options)).result()
 
-    # Talking to runs
-
-    @overload
-    async def signal(
-        self, run_id: str, name: Signal[In], payload: In | RawJson, *, id: str | None = None
-    ) -> None: ...
-    @overload
-    async def signal(
-        self, run_id: str, name: str, payload: object = None, *, id: str | None = None
-    ) -> None: ...
-    async def signal(
-        self, run_id: str, name: str | Signal[Any], payload: object = None, *, id: str | None = None
-    ) -> None:
-        """Send a signal, durably. It is kept until the run waits for it. One `id` counts once."""
-        committer = self._open_session().facilities.committer
-        signal_id = self._runtime.token() if id is None else check_name(id, "signal id")
-        letter = messages.letter_of(signal_id, name, payload)
-        verdict = await committer.write(Send(check_name(run_id, "run id"), letter))
-        if verdict is Verdict.NOT_FOUND:
-            raise run_not_found(run_id)
-        if verdict is Verdict.FINISHED:
-            raise RunFinishedError(f'Run "{run_id}" has ended, so the signal was not sent.')
-
     async def resume_due_timers(self) -> list[str]:
         """Fire the timers that are due now, and give the ids of their runs.
 
         A worker does this by itself; call it after moving a clock of your own.
         """
-        worker = self._open_session().worker
-        return [] if worker is None else await worker.resume_due_timers()
-
-    # Reading runs
-
-    async def wait_for_run(
-        self, id: str, *, terminal: bool = True, timeout: Duration | None = None
-    ) -> RunResult[Any]:
-        """Wait until a run has ended; with `terminal=False`, or is suspended or blocked."""
-        run = await self._wait(
-            check_name(id, "run id"), TERMINAL if terminal else _AT_REST, timeout
-        )
-        return views.result_of(run, self._registry.find(run.workflow, run.version))
-
-    async def get_run(self, id: str) -> RunInfo:
-        """A run, with what it waits for or why it is blocked. Raises `RunNotFoundError`."""
-        run = await self._existing(check_name(id, "run id"))
-        definition = self._registry.find(run.workflow, run.version)
-        return views.info_of(run, await self._served(), definition)
-
-    async def get_history(self, id: str) -> RunHistory:
-        """All that a run has recorded. Raises `RunNotFoundError`."""
-        facilities, run_id = self._open_session().facilities, check_name(id, "run id")
-        loaded = await facilities.ask(lambda: self.store.load(facilities.namespace, run_id))
-        if loaded is None:
-            raise run_not_found(run_id)
-        return views.history_of(loaded)
-
-    async def list_runs(
-        self,
-        *,
-        status: Status | str | Iterable[Status | str] | None = None,
-        workflow: str | None = None,
-        tag: str | None = None,
-        limit: int = 100,
-        after: str | None = None,
-    ) -> list[RunSummary]:
-        """Runs, newest first. For the next page, give the last run's id as `after`."""
-        facilities = self._open_session().facilities
-        check_count(limit, "limit", _MAX_LISTED)
-        query = RunQuery(
-            statuses=None if status is None else _statuses(status),
-            workflow=None if workflow is None else check_name(workflow, "workflow name"),
-            tag=None if tag is None else check_name(tag, "tag"),
-            after=None if after is None else check_name(after, "run id"),
-            limit=limit,
-        )
-        runs = await facilities.ask(lambda: self.store.list_runs(facilities.namespace, query))
-        if after is not None and not runs:
-            await self._existing(after)
-        served = await self._served()
-        return [views.summary_of(run, served) for run in runs]
-
-    async def _existing(self, run_id: str) -> StoredRun:
-        facilities = self._open_session().facilities
-        runs = await facilities.ask(lambda: self.store.get_runs(facilities.namespace, [run_id]))
-        if not runs:
-            raise run_not_found(run_id)
-        return runs[0]
-
-    async def _served(self) -> set[WorkflowKey]:
         session = self._open_session()
-        facilities, worker = session.facilities, session.worker
-        workers = await facilities.ask(lambda: self.store.live_workers(facilities.namespace))
-        own = () if worker is None or worker.draining else self._registry.keys()
-        return {*own, *(key for each in workers for key in each.workflows)}
-
-    async def _wait(
-        self, run_id: str, statuses: Collection[Status], timeout: Duration | None
-    ) -> StoredRun:
-        waiters = self._open_session().waiters
-        timeout_s = _optional_seconds(timeout, "timeout")
-        warning = self._runtime.set_alarm(_WARN_UNSERVED_AFTER_S, lambda: self._warn_soon(run_id))
-        try:
-            if timeout_s is None:
-                return await waiters.wait(run_id, statuses)
-            async with asyncio.timeout(timeout_s):
-                return await waiters.wait(run_id, statuses)
-        except TimeoutError:
-            pass
-        finally:
-            warning.cancel()
-        run = await self._existing(run_id)
-        if has_reached(run, statuses):
-            return run
-        summary = views.summary_of(run, await self._served())
-        raise WaitTimeoutError(f"After {format_seconds(timeout_s or 0)}, {views.describe(summary)}")
-
-    def _warn_soon(self, run_id: str) -> None:
-        async def warn_if_unserved() -> None:
-            try:
-                summary = await self.get_run(run_id)
-            except OutlastError:
-                return  # the wait itself reports it
-            if not summary.served:
-                logger.warning("Still waiting: %s", views.describe(summary))
-
-        if self._session is not None and run_id not in self._session.waiters.held_here:
-            warning = asyncio.create_task(warn_if_unserved())
-            self._warnings.add(warning)
-            warning.add_done_callback(self._warnings.discard)
-
-
-def _optional_seconds(duration: Duration | None, what: str) -> float | None:
-    return None if duration is None else to_seconds(duration, what)
+        session.attend()
+        return [] if session.worker is None else await session.worker.resume_due_timers()
 
 
 def _run_ids(given: Iterable[str]) -> tuple[str, ...]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise InvalidOptionError(f"only_runs is {given!r:.60}. Give a list of run ids.")
     return tuple(dict.fromkeys(check_name(each, "run id") for each in given))
-
-
-def _statuses(given: Status | str | Iterable[Status | str]) -> list[Status]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    try:
-        return [Status(str(name).lower()) for name in names]
-    except ValueError:
-        raise InvalidOptionError(
-            f"status is {given!r:.80}. Give one or more of: {', '.join(Status)}."
-        ) from None

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable
-from typing import TypeVar
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 from outlast._engine import threads
 from outlast._engine.committer import Committer
@@ -11,12 +12,16 @@ from outlast._engine.lanes import Lanes
 from outlast._engine.runtime import Runtime
 from outlast._engine.settings import Settings
 from outlast._engine.threads import NoThreads, Threads
+from outlast._model.errors import OutlastError
 from outlast.stores.contract import Desk, Edit, Edited, StateStore
 from outlast.transports.contract import RemoteTask, Transport
 
 T = TypeVar("T")
 
 _READER_THREADS = 2
+_COMPLAIN_EVERY_S = 10.0
+
+logger = logging.getLogger("outlast")
 
 
 class Facilities:
@@ -37,6 +42,8 @@ class Facilities:
         lanes = Lanes(store, self._writer, runtime.monotonic)
         self.committer = Committer(lanes, self.namespace, self.id)
         self.on_offer: Callable[[RemoteTask], None] = lambda task: None  # of one that is in line
+        self.chores: set[asyncio.Task[Any]] = set()
+        self._complain_at: dict[str, float] = {}
         self._lookers: dict[Callable[[], None], None] = {}
 
     def _store_threads(self, name: str, size: int) -> Threads:
@@ -73,6 +80,27 @@ class Facilities:
         """Another engine may have written something."""
         for look in list(self._lookers):
             look()
+
+    def spawn(self, chore: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Do it in the background. The engine is not at rest meanwhile, and closing cancels it."""
+        task = self.loop.create_task(chore, context=self.context.copy())
+        self.chores.add(task)
+        task.add_done_callback(self._chore_done)
+        if self.committer.is_closed:
+            task.cancel()
+        return task
+
+    def _chore_done(self, task: asyncio.Task[Any]) -> None:
+        self.chores.discard(task)
+        if not self.chores:
+            self.committer.flush_soon()  # whoever waits for rest looks after each batch
+
+    def complain(self, consequence: str, error: BaseException) -> None:
+        """Log a failure that will be met again and again, now and then."""
+        if (now := self.runtime.monotonic()) >= self._complain_at.get(consequence, 0.0):
+            self._complain_at[consequence] = now + _COMPLAIN_EVERY_S
+            unforeseen = None if isinstance(error, OutlastError) else error
+            logger.warning("%s %s", consequence, error, exc_info=unforeseen)
 
     def close(self) -> None:
         self.committer.close()

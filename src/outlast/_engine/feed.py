@@ -4,19 +4,22 @@ import logging
 import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
+from outlast._engine.requests import Requester
 from outlast._model.durations import format_seconds
 from outlast._model.errors import HistoryError
 from outlast._model.failures import record_failure
-from outlast._model.journal import Event, to_line
+from outlast._model.journal import STEPS, Event, to_line
 from outlast._model.mail import Mail, event_in
+from outlast._model.ties import Follower
 from outlast._model.timeline import StepRecord, step_after, step_begun
 from outlast._workflow import faults
 from outlast._workflow.body import Body
-from outlast._workflow.calls import Call, StepCall, deadline
+from outlast._workflow.calls import Call, ChildCall, EventWait, StepCall, deadline
+from outlast.stores.contract import Abandon, Emit, Write
 
 # The body runs ahead of the disk by no more than one write of about this size.
 _MAX_UNWRITTEN_ENTRIES = 2_000
@@ -32,25 +35,30 @@ class Unwritten:
     mail_consumed: int | None = None
     outcomes: list[Event] = field(default_factory=list)  # that exist nowhere else
     steps: list[StepRecord] = field(default_factory=list)  # for `on_step`
+    then: list[Write] = field(default_factory=list)
+    opening: list[int] = field(default_factory=list)
 
 
 class Feed:
-    def __init__(self, facilities: Facilities, effects: Effects) -> None:
+    def __init__(self, facilities: Facilities, effects: Effects, requester: Requester) -> None:
         self.unwritten = Unwritten()
         self.mail_known = 0
         self.needs_poll = False
         self.timer_fired = False
+        self.opening: set[int] = set()  # waits for events that the store does not know of yet
         self._facilities = facilities
         self._effects = effects
+        self._requester = requester
         self._mail: deque[Mail] = deque()
+        self._has_backlog = False
 
     @property
     def has_events(self) -> bool:
-        return bool(self._mail or self._effects.outcomes or self.needs_poll)
+        return bool(self._mail or self._effects.outcomes or self.needs_poll or self._has_backlog)
 
     @property
     def has_mail(self) -> bool:
-        return bool(self._mail)
+        return bool(self._mail) or self._has_backlog
 
     def add_mail(self, mail: Iterable[Mail]) -> None:
         for each in mail:
@@ -62,24 +70,41 @@ class Feed:
         taken, self.unwritten = self.unwritten, Unwritten()
         return taken
 
+    def take_emitted(self, run_id: str) -> None:
+        """What steps have emitted goes into the stream before what follows from their results."""
+        emitted = self._effects.emitted
+        if emitted:
+            values = [emitted.popleft() for _ in range(len(emitted))]
+            self.unwritten.then.append(Emit(run_id, values))
+
     def run(self, body: Body, mail_as_of: float) -> None:
         """Feed all that is there. On a `Fault`, the event that met it stays where it was."""
         outcomes, mail, unwritten = self._effects.outcomes, self._mail, self.unwritten
         now = self._facilities.now()
-        self.needs_poll = False
+        self.needs_poll = self._has_backlog = False
         while True:
+            full = (
+                len(unwritten.lines) >= _MAX_UNWRITTEN_ENTRIES
+                or unwritten.chars >= _MAX_UNWRITTEN_CHARS
+            )
+            if body.carryover is not None and (backlog := body.carryover.backlog):
+                if full:
+                    self._has_backlog = True
+                    return
+                if body.expects(event := backlog.popitem(last=False)[1]):
+                    self.turn(body, replace(event, at=now))
+                continue
             if body.changed_steps:
                 self._take_changed_steps(body)
             outcome_at = outcomes[0].at if outcomes else math.inf
             mail_at = mail[0].sent_at if mail else math.inf
             due_at, due = body.calls.earliest() or (math.inf, None)
             timer_first = due_at <= now and due_at < min(outcome_at, mail_at)
-            full = (
-                len(unwritten.lines) >= _MAX_UNWRITTEN_ENTRIES
-                or unwritten.chars >= _MAX_UNWRITTEN_CHARS
-            )
+            # An event that was kept for it beats even a timeout of zero.
+            if timer_first and isinstance(due, EventWait):
+                timer_first = not any(_is_delivery_to(due, body, each) for each in mail)
             # Mail sent before a deadline beats it, so look for mail before letting a timer fire.
-            if timer_first and (full or due_at > mail_as_of):
+            if timer_first and due and (full or due_at > mail_as_of or due.n in self.opening):
                 self.needs_poll = True
                 return
             if full:
@@ -100,45 +125,86 @@ class Feed:
     def turn(self, body: Body, event: Event) -> None:
         event.at = max(event.at, body.loop.now)
         call = body.calls.by_number.get(event.n) if event.kind != "signal" else None
-        ended = body.ending is not None
+        ended, unwritten = body.ending is not None, self.unwritten
         issued = body.turn(event)
+        self._effects.nonce = body.nonce
         # Now and not in the write, where an entry that cannot be encoded would hold up others.
         lines = [to_line(event), *map(to_line, issued)]
-        self.unwritten.lines += lines
-        self.unwritten.chars += len(lines[0])
-        if self._facilities.settings.on_step is not None and isinstance(call, StepCall):
+        self.take_emitted(body.run_id)
+        if (requests := body.made_requests) is not None:
+            unwritten.then += list(self._requester.writes_for(body, requests))
+            opening = [wait.n for wait, opens, _ in requests.waits if opens]
+            unwritten.opening += opening
+            self.opening.update(opening)
+        unwritten.lines += lines
+        unwritten.chars += len(lines[0])
+        if (
+            self._facilities.settings.on_step is not None
+            and call is not None
+            and call.kind in STEPS
+        ):
+            assert isinstance(call, StepCall)
             begun = step_begun(call.command(), call.issued_at)
-            self.unwritten.steps.append(step_after(begun, event))
+            unwritten.steps.append(step_after(begun, event))
         if body.never_awaited and body.ending is not None and not ended:
             for forgotten in body.never_awaited:
                 logger.warning('Run "%s" never awaited %s.', body.run_id, forgotten)
 
     def _take_changed_steps(self, body: Body) -> None:
         calls, body.changed_steps = body.changed_steps, {}
+        effects = self._effects
         for call in calls.values():
-            if call.withdrawn:
-                self._effects.withdraw(call)
+            if call.over:
+                continue
+            if call.limit is not None and not effects.knows_limit(call.limit):
+                raise faults.unknown_limit(body.run_id, body.definition, call.site, call.limit)
+            if isinstance(call, ChildCall):
+                # It may exist already, so even one that is withdrawn is started, and then told.
+                if not call.accepted:
+                    effects.hold(call)
+                elif call.withdrawn:
+                    follower = Follower(body.run_id, body.nonce, call.n)
+                    self.unwritten.then.append(Abandon(call.identity, follower))
+            elif call.withdrawn:
+                effects.withdraw(call)
             elif call.function is None or call.until is None:
-                self._effects.hold(call)
+                effects.hold(call)
 
     def _read(self, body: Body, mail: Mail, now: float) -> None:
-        try:
-            event = event_in(mail)
-        except HistoryError as error:
-            raise faults.unreadable(body.run_id, error) from None
+        event = _event_in(body, mail)
         if body.expects(event):
             event.at = now
+            if event.kind != "signal":
+                event.name = None
             self.turn(body, event)
+        elif event.kind == "nudge" and self._effects.gate is not None:
+            self._effects.gate.nudge(event.name)
 
     def _fire(self, body: Body, call: Call, now: float) -> None:
         self.timer_fired = True
-        if not isinstance(call, StepCall):
+        if call is body.deadline:
+            self.turn(body, Event("cancel", now, name="timeout"))
+        elif not isinstance(call, StepCall):
             self.turn(body, Event("due", now, call.n))
         elif call.function is not None:
             body.calls.set_deadline(call, None)  # the pause before its next attempt is over
             self._effects.hold(call)
         else:
             self.turn(body, _silence(call, now))
+            if call.over:
+                self._effects.withdraw_task(call)
+
+
+def _event_in(body: Body, mail: Mail) -> Event:
+    try:
+        return event_in(mail)
+    except HistoryError as error:
+        raise faults.unreadable(body.run_id, error) from None
+
+
+def _is_delivery_to(wait: EventWait, body: Body, mail: Mail) -> bool:
+    event = _event_in(body, mail)
+    return (event.kind, event.n, event.name) == ("event", wait.n, body.nonce)
 
 
 def _silence(call: StepCall, now: float) -> Event:

@@ -7,6 +7,7 @@ from outlast._engine.pauses import next_pause_s
 from outlast._model.errors import InvalidInputError, SerializationError, StoreUnavailableError
 from outlast._model.journal import from_pages
 from outlast._workflow.body import Body
+from outlast._workflow.calls import StepCall
 from outlast._workflow.definition import Definition
 from outlast._workflow.replay import replay
 from outlast.stores.contract import LoadedRun, StoredRun
@@ -45,3 +46,11 @@ def check_input(run: StoredRun, definition: Definition) -> None:
         definition.decode_input(text)
     except SerializationError as cause:
         raise InvalidInputError(f'The input of workflow "{name}" does not fit: {cause}') from None
+
+
+def note_steps_in_doubt(body: Body, run: StoredRun, now: float) -> None:
+    """A run is suspended only while none of its local steps has begun."""
+    for call in body.calls.by_number.values():
+        if isinstance(call, StepCall):
+            in_pause = call.until is not None and call.until > now
+            call.may_have_begun = call.kind == "remote_step" or not (run.was_suspended or in_pause)

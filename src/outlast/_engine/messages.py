@@ -1,15 +1,19 @@
 """Checks and encodes what callers send: starts and signals."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
 
-from outlast._model.codec import UNTYPED, codec_for, encode_message, same_value
-from outlast._model.errors import InvalidOptionError, RunConflictError
-from outlast._model.limits import check_name
+from outlast._engine.waiters import run_not_found
+from outlast._model.codec import UNTYPED, same_value
+from outlast._model.errors import InvalidOptionError, RunConflictError, RunFinishedError
+from outlast._model.event_matching import digest
 from outlast._model.mail import Letter, signal_letter
-from outlast._model.runs import RawJson, Signal
+from outlast._model.payloads import encode_for_unknown_type, encode_signal
+from outlast._model.runs import Signal
 from outlast._workflow.definition import Definition, check_tags
-from outlast.stores.contract import ANY_VERSION, Start, StoredRun
+from outlast.stores.contract import ANY_VERSION, Outcome, Start, StoredRun, Verdict
+
+Signals: TypeAlias = Mapping[Any, object] | Iterable[tuple[str | Signal[Any], object]]
 
 _MAX_PRIORITY = 2**31 - 1
 
@@ -32,7 +36,7 @@ def start_of(
     tags = check_tags(tags)
     if isinstance(workflow, str):
         name, version = workflow, ANY_VERSION
-        encoded = _encode_for_unknown_type(input, f'The input of workflow "{name}"')
+        encoded = encode_for_unknown_type(input, f'The input of workflow "{name}"')
     else:
         name, version, encoded = workflow.name, workflow.version, workflow.encode_input(input)
         tags = tuple(dict.fromkeys((*workflow.tags, *tags)))
@@ -44,6 +48,7 @@ def start_of(
         priority=priority,
         tags=tags,
         wake_at=wake_at,
+        singleton=None if isinstance(workflow, str) else workflow.singleton_key(encoded),
     )
 
 
@@ -58,17 +63,21 @@ def require_same_start(existing: StoredRun, start: Start, definition: Definition
     raise RunConflictError(f'Run "{existing.id}" already exists, {difference}. Use another id.')
 
 
-def letter_of(signal_id: str, signal: str | Signal[Any], payload: object) -> Letter:
-    name = check_name(signal.name if isinstance(signal, Signal) else signal, "signal name")
-    what = f'The payload of signal "{name}"'
-    if isinstance(signal, Signal):
-        codec = codec_for(signal.type)
-        checked = codec.parse(payload.text, what) if isinstance(payload, RawJson) else payload
-        return signal_letter(signal_id, name, codec.encode(codec.coerce(checked, what), what))
-    return signal_letter(signal_id, name, _encode_for_unknown_type(payload, what))
+def letters_of(signals: Signals) -> list[Letter]:
+    """Their ids follow from their content, so that a repeated start delivers none twice."""
+    given: Iterable[Any] = signals.items() if isinstance(signals, Mapping) else signals
+    pairs = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(each, tuple) and len(each) == 2 for each in pairs):
+        raise InvalidOptionError(
+            f'signals is {signals!r:.60}. Give names and payloads, as in signals={{"paid": True}}, '
+            "or a list of such pairs."
+        )
+    encoded = (encode_signal(name, payload) for name, payload in pairs)
+    return [signal_letter(digest(i, *each), *each) for i, each in enumerate(encoded)]
 
 
-def _encode_for_unknown_type(value: object, what: str) -> str:
-    if isinstance(value, RawJson):
-        value = UNTYPED.parse(value.text, what)
-    return encode_message(value, what)
+def require_sent(run_id: str, verdict: Outcome) -> None:
+    if verdict is Verdict.NOT_FOUND:
+        raise run_not_found(run_id)
+    if verdict is Verdict.FINISHED:
+        raise RunFinishedError(f'Run "{run_id}" has ended, so the signal was not sent.')

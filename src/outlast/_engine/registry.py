@@ -32,6 +32,15 @@ class Registry:
         newest = self._by_key.get((name, ANY_VERSION), definition)
         if version_order(version) >= version_order(newest.version):
             self._by_key[name, ANY_VERSION] = definition
+        for _, route in definition.routes:
+            if route.target not in self._by_target:
+                self.add(route)
+
+    def all(self) -> list[Definition]:
+        return [each for (_, version), each in self._by_key.items() if version != ANY_VERSION]
+
+    def newest(self) -> list[Definition]:
+        return [each for (_, version), each in self._by_key.items() if version == ANY_VERSION]
 
     def find(self, name: str, version: str = ANY_VERSION) -> Definition | None:
         return self._by_key.get((name, version))
@@ -40,7 +49,9 @@ class Registry:
         """A workflow as it was registered here; failing that, as it was defined."""
         if callable(workflow) and workflow in self._by_target:
             return self._by_target[workflow]
-        own = definition_of(workflow)
+        return self.registered_as(definition_of(workflow))
+
+    def registered_as(self, own: Definition) -> Definition:
         registered = self._by_key.get((own.name, own.version))
         if registered is not None and registered.target is own.target:
             return registered

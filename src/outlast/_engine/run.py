@@ -9,7 +9,7 @@ from outlast._model.status import TERMINAL, Status
 from outlast._workflow.definition import Definition
 
 if TYPE_CHECKING:
-    from outlast._engine.engine import Engine
+    from outlast._engine.engine_steering import Steering
 
 T = TypeVar("T")
 Out_co = TypeVar("Out_co", covariant=True)
@@ -20,7 +20,7 @@ _HAS_RESULT = TERMINAL | {Status.BLOCKED}
 class Run(Generic[Out_co]):
     """Made by `Engine.start`. The run does not depend on it."""
 
-    def __init__(self, engine: "Engine", run_id: str, definition: Definition | None) -> None:
+    def __init__(self, engine: "Steering", run_id: str, definition: Definition | None) -> None:
         self.id = run_id
         self._engine = engine
         self._definition = definition
@@ -31,7 +31,7 @@ class Run(Generic[Out_co]):
     async def result(self, timeout: Duration | None = None) -> Out_co:
         """The workflow's output, or its own exception.
 
-        Also raises `RunBlockedError`, `RunCancelledError` and `WaitTimeoutError`.
+        Also raises `RunBlockedError`, `RunCancelledError`, `RunDeadError` and `WaitTimeoutError`.
         """
         run = await self._engine._wait(self.id, _HAS_RESULT, timeout)
         definition = self._engine._registry.find(run.workflow, run.version) or self._definition
@@ -50,3 +50,7 @@ class Run(Generic[Out_co]):
     async def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> None:
         """See `Engine.signal`."""
         await self._engine.signal(self.id, name, payload, id=id)
+
+    async def cancel(self, *, force: bool = False) -> bool:
+        """See `Engine.cancel`."""
+        return await self._engine.cancel(self.id, force=force)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from outlast._engine.threads import ThreadPool, Threads
+from outlast._workflow.definition import Definition
 
 
 class Alarm(Protocol):
@@ -59,6 +60,9 @@ class Runtime:
     def retry_pause_s(self, pause_s: float) -> float:
         """How long a step really pauses between attempts."""
         return pause_s
+
+    def child_starts(self, definition: Definition) -> None:
+        """Told of the workflow of each child that is about to be written."""
 
     def run_advanced(self, run_id: str) -> None:
         """Told after each write that a worker makes for a run."""

@@ -3,17 +3,33 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from typing import Protocol
 
 from outlast._engine.dispatching import Dispatching
 from outlast._engine.facilities import Facilities
 from outlast._engine.registry import Registry
 from outlast._engine.runtime import Alarm
+from outlast._engine.triggers import Triggers
 from outlast._engine.waiters import Waiters
 from outlast._engine.worker import Worker
 from outlast._model.errors import EngineClosedError
 from outlast.stores.contract import News
 
 _SLOW_POLL_S = 1.0  # hints make things sooner; this makes them certain
+_CLEAN_UP_S = 1.0  # how long a cancelled chore is waited for
+
+
+class Service(Protocol):
+    """A worker's standing duty. It does its work in `Facilities.spawn`."""
+
+    @property
+    def next_at(self) -> float | None:
+        """When time alone will give it something to do that a run may be waiting for."""
+
+    def look(self) -> None:
+        """Called each second, when a workflow is registered, and when a test has moved time."""
+
+    def close(self) -> None: ...
 
 
 class Session:
@@ -22,9 +38,15 @@ class Session:
         self.waiters = Waiters(facilities)
         self.worker = Worker(facilities, registry, self.waiters) if work else None
         self.dispatching = Dispatching(facilities, registry, self.worker)
+        self.services: list[Service] = []
+        if self.worker is not None:
+            self.services.append(self.worker.limiter)
+            if facilities.settings.only_runs is None:
+                self.services.append(Triggers(facilities, registry))
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
         self._hinted = False
+        self._is_connected = False
         self._closed = False
         facilities.committer.on_news.append(self._hear)
 
@@ -36,10 +58,17 @@ class Session:
         if self.worker is not None:
             # With the join, so that a killed worker's runs move at once.
             self.worker.poll(reap=True)
+            self._is_connected = True
+            self.attend()
             await self.worker.membership.start()
             self._require_open()
             self.dispatching.start()
         self._set_poll_alarm()
+
+    def attend(self) -> None:
+        if self._is_connected and self.worker is not None and not self.worker.draining:
+            for service in self.services:
+                service.look()
 
     def _require_open(self) -> None:
         if self._closed:
@@ -58,17 +87,25 @@ class Session:
             self.waiters.close()
             if self.worker is not None:
                 self.worker.close()
+            for service in self.services:
+                service.close()
             self.facilities.committer.close()
+            for chore in self.facilities.chores:
+                chore.cancel()
             if not closed.done():
                 closed.set_result(None)
 
         self.facilities.loop.call_soon(close_parts)  # bodies cannot unwind inside this task
         await closed
         await self.dispatching.close()
+        if chores := self.facilities.chores:
+            await asyncio.wait(chores, timeout=_CLEAN_UP_S)
 
     def _hear(self, news: News) -> None:
         for run_id in news.ended:
             self.waiters.check(run_id)
+            self.waiters.changed(run_id)
+            self.facilities.runtime.run_advanced(run_id)
 
     def _hint(self) -> None:
         """From any thread."""
@@ -93,3 +130,4 @@ class Session:
         if self.worker is not None:
             self.worker.membership.refresh()
         self._look(audit=True)
+        self.attend()

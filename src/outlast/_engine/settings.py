@@ -1,13 +1,15 @@
 """An engine's options, checked."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from outlast._engine.handlers import Handlers
 from outlast._model.errors import InvalidOptionError
-from outlast._model.limits import check_count
+from outlast._model.flow import Limit
+from outlast._model.limits import check_count, check_name
 from outlast._model.timeline import StepRecord
+from outlast.admission.contract import Admission
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +22,25 @@ class Settings:
     lease_s: float
     max_stall_s: float
     on_step: Callable[[str, StepRecord], None] | None
+    limits: Mapping[str, Limit]
+    admission: Admission
 
     def __post_init__(self) -> None:
         check_count(self.max_runs, "max_runs")
         check_count(self.max_threads, "max_threads")
+        limits = self.limits
+        if not isinstance(limits, Mapping) or not all(type(x) is Limit for x in limits.values()):
+            raise InvalidOptionError(
+                f"limits is {limits!r:.80}. Give each a name and a Limit, as in "
+                'limits={"stripe": Limit(concurrency=5, rate="100/s")}.'
+            )
+        for name in limits:
+            check_name(name, "limit name")
+        if not isinstance(self.admission, Admission):
+            raise InvalidOptionError(
+                f"admission is a {type(self.admission).__name__}. Give a backend from "
+                "outlast.admission, such as RedisAdmission(url)."
+            )
         on_step = self.on_step
         if on_step is not None and (not callable(on_step) or inspect.iscoroutinefunction(on_step)):
             raise InvalidOptionError(

@@ -2,18 +2,22 @@
 
 import contextlib
 import functools
+import inspect
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from itertools import count, takewhile
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
+from outlast._engine import messages
 from outlast._engine.engine import Engine, StartOptions
 from outlast._engine.host import Host
 from outlast._engine.run import Run
 from outlast._model.durations import Duration
-from outlast._model.errors import EngineClosedError
+from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast._model.runs import RawJson, Signal
 from outlast._model.status import Status
 from outlast._workflow.definition import AnyWorkflow, Factory, Startable, StartableAlone
+from outlast.stores.contract import StoredRun
 
 P = ParamSpec("P")
 In = TypeVar("In")
@@ -143,7 +147,19 @@ class SyncEngine:
         self, workflow: Any, input: object = None, **options: Unpack[StartOptions]
     ) -> "SyncRun[Any]":
         """See `Engine.start`."""
-        return SyncRun(self, self._call(lambda: self._engine.start(workflow, input, **options)))
+        engine = self._engine
+        if (connection := options.pop("connection", None)) is None:
+            return SyncRun(self, self._call(lambda: engine.start(workflow, input, **options)))
+        # On this thread, to which the connection may be bound.
+        others: dict[str, Any] = dict(options)
+        start, definition = self._call(lambda: engine._prepare_start(workflow, input, **others))
+        outcome = engine._insert(connection, start)
+        if inspect.iscoroutine(outcome):
+            outcome.close()
+            raise InvalidOptionError("The connection is async. Use Engine, and not SyncEngine.")
+        if isinstance(outcome, StoredRun):
+            messages.require_same_start(outcome, start, definition)
+        return SyncRun(self, Run(engine, start.run_id, definition))
 
     @overload
     def run(
@@ -173,6 +189,38 @@ class SyncEngine:
         """See `Engine.signal`."""
         self._call(lambda: self._engine.signal(run_id, name, payload, id=id))
 
+    def retry(self, id: str, *, accept_args: bool = False) -> "SyncRun[Any]":
+        """See `Engine.retry`."""
+        return SyncRun(self, self._call(lambda: self._engine.retry(id, accept_args=accept_args)))
+
+    def fork(self, id: str, *, from_step: int | str, new_id: str | None = None) -> "SyncRun[Any]":
+        """See `Engine.fork`."""
+        fork = functools.partial(self._engine.fork, id, from_step=from_step, new_id=new_id)
+        return SyncRun(self, self._call(fork))
+
+    @overload
+    def get_state(self, run_id: str, key: str, type: type[Out]) -> Out | None: ...
+    @overload
+    def get_state(self, run_id: str, key: str, type: object = ...) -> Any: ...
+    def get_state(self, run_id: str, key: str, type: object = Any) -> Any:
+        """See `Engine.get_state`."""
+        return self._call(lambda: self._engine.get_state(run_id, key, type))
+
+    @overload
+    def stream(self, run_id: str, type: type[Out], *, after: int = 0) -> Iterator[Out]: ...
+    @overload
+    def stream(self, run_id: str, type: object = ..., *, after: int = 0) -> Iterator[Any]: ...
+    def stream(self, run_id: str, type: object = Any, *, after: int = 0) -> Iterator[Any]:
+        """See `Engine.stream`."""
+        values, end = self._engine.stream(run_id, type, after=after), object()
+
+        async def next_value() -> object:
+            return await anext(values, end)
+
+        return takewhile(lambda value: value is not end, (self._call(next_value) for _ in count()))
+
+    publish = _blocking(Engine.publish)
+    cancel = _blocking(Engine.cancel)
     wait_for_run = _blocking(Engine.wait_for_run)
     get_run = _blocking(Engine.get_run)
     get_history = _blocking(Engine.get_history)
@@ -204,3 +252,6 @@ class SyncRun(Generic[Out_co]):
     def signal(self, name: str, payload: object = None, *, id: str | None = None) -> None: ...
     def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> None:
         self._engine.signal(self.id, name, payload, id=id)
+
+    def cancel(self, *, force: bool = False) -> bool:
+        return self._engine.cancel(self.id, force=force)

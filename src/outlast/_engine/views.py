@@ -11,6 +11,7 @@ from outlast._model.errors import (
     HistoryError,
     RunBlockedError,
     RunCancelledError,
+    RunDeadError,
     SerializationError,
     StepError,
 )
@@ -20,11 +21,13 @@ from outlast._model.journal import from_pages
 from outlast._model.mail import event_in
 from outlast._model.runs import (
     ErrorInfo,
+    FailedUndo,
     RunInfo,
     RunResult,
     RunSummary,
     Wait,
     error_info,
+    failed_undos,
     to_datetime,
 )
 from outlast._model.status import Status
@@ -40,7 +43,8 @@ def info_of(
     run: StoredRun, served: Container[WorkflowKey], definition: Definition | None
 ) -> RunInfo:
     fields = _summary_fields(run, served)
-    fields["error"] = _error_of(run)  # whole, where a listing has it cut short
+    # Whole, where a listing has them cut short.
+    fields["error"], fields["failed_undos"] = _error_of(run), _failed_undos_of(run)
     return RunInfo(
         **fields,
         _input=lambda: _input_of(run, definition),
@@ -52,7 +56,9 @@ def _summary_fields(run: StoredRun, served: Container[WorkflowKey]) -> dict[str,
     detail = read_detail(run.detail)
     is_served = (run.workflow, run.version) in served
     waits = detail.waits if run.status is Status.SUSPENDED else ()
-    if run.status is Status.PENDING and run.wake_at is not None:
+    if run.ties.held:
+        waits = (Wait("singleton", (run.ties.singleton or "").removeprefix(f"{run.workflow}/")),)
+    elif run.status is Status.PENDING and run.wake_at is not None:
         waits = (Wait("timer", until=_time(run.wake_at)),)
     elif run.status in (Status.PENDING, Status.RUNNING) and not is_served:
         version = f' version "{run.version}"' if run.version else ""
@@ -70,6 +76,9 @@ def _summary_fields(run: StoredRun, served: Container[WorkflowKey]) -> dict[str,
         "blocked_reason": _blocked_reason(run) if run.status is Status.BLOCKED else None,
         "error": detail.error,
         "served": is_served,
+        "parent": run.parent,
+        "generation": run.ties.generation,
+        "failed_undos": detail.failed_undos,
     }
 
 
@@ -84,7 +93,9 @@ def result_of(run: StoredRun, definition: Definition | None) -> RunResult[Any]:
     if run.status is Status.BLOCKED:
         error = ErrorInfo(RunBlockedError.__name__, _blocked_reason(run))
         return RunResult(run.id, run.status, error=error)
-    return RunResult(run.id, run.status, _output_of(run, definition), _error_of(run))
+    return RunResult(
+        run.id, run.status, _output_of(run, definition), _error_of(run), _failed_undos_of(run)
+    )
 
 
 def output_or_raise(run: StoredRun, definition: Definition | None) -> Any:
@@ -92,11 +103,20 @@ def output_or_raise(run: StoredRun, definition: Definition | None) -> Any:
         return _output_of(run, definition)
     if run.status is Status.BLOCKED:
         raise RunBlockedError(_blocked_reason(run))
-    if run.status is Status.CANCELLED:
-        raise RunCancelledError(f'Run "{run.id}" was cancelled.')
+    error: Exception
     if (failure := _failure_of(run)) is None:
-        raise StepError("HistoryError", f'Run "{run.id}" failed, and its stored error is damaged.')
-    raise failure_or_stand_in(failure, None if definition is None else definition.home)
+        error = StepError(
+            "HistoryError", f'Run "{run.id}" failed, and its stored error is damaged.'
+        )
+    elif run.status is Status.FAILED:
+        error = failure_or_stand_in(failure, None if definition is None else definition.home)
+    else:
+        error = (RunDeadError if run.status is Status.DEAD else RunCancelledError)(
+            failure["message"]
+        )
+    for undo in _failed_undos_of(run):
+        error.add_note(str(undo))
+    raise error
 
 
 def history_of(loaded: LoadedRun) -> RunHistory:
@@ -145,6 +165,13 @@ def _failure_of(run: StoredRun) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return failure if isinstance(failure, dict) and {"type", "message"} <= failure.keys() else None
+
+
+def _failed_undos_of(run: StoredRun) -> tuple[FailedUndo, ...]:
+    try:
+        return failed_undos(_failure_of(run) or {})
+    except (TypeError, LookupError):
+        return ()
 
 
 def _error_of(run: StoredRun) -> ErrorInfo | None:

@@ -1,7 +1,8 @@
 """Callers who wait for runs. However many there are, one read at a time serves them all."""
 
 import asyncio
-from collections.abc import Callable, Collection
+import contextlib
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 
 from outlast._engine.facilities import Facilities
@@ -32,6 +33,7 @@ class Waiters:
         self.held_here: Collection[str] = ()  # runs whose changes this engine's worker reports
         self._facilities = facilities
         self._waiting: dict[str, dict[asyncio.Future[StoredRun], Collection[Status]]] = {}
+        self._following: dict[str, set[asyncio.Future[None]]] = {}
         self._to_check: dict[str, None] = {}
         self._reading = False
 
@@ -47,6 +49,24 @@ class Waiters:
             del waiting[future]
             if not waiting:
                 del self._waiting[run_id]
+
+    @contextlib.contextmanager
+    def change_of(self, run_id: str) -> Iterator[asyncio.Future[None]]:
+        """A future that is done once the run may have changed."""
+        future: asyncio.Future[None] = self._facilities.loop.create_future()
+        following = self._following.setdefault(run_id, set())
+        following.add(future)
+        try:
+            yield future
+        finally:
+            following.discard(future)
+            if not following:
+                del self._following[run_id]
+
+    def changed(self, run_id: str) -> None:
+        for future in self._following.get(run_id, ()):
+            if not future.done():
+                future.set_result(None)
 
     def ended(self, run: StoredRun) -> None:
         self._offer(run)
@@ -68,6 +88,8 @@ class Waiters:
         for run_id in self._waiting:
             if run_id not in self.held_here:
                 self.check(run_id)
+        for run_id in self._following:
+            self.changed(run_id)
 
     def fail(
         self, run_id: str, error: OutlastError, asked: Callable[[object], bool] = lambda _: True
@@ -78,6 +100,8 @@ class Waiters:
 
     def close(self) -> None:
         self._to_check.clear()
+        for run_id in self._following:
+            self.changed(run_id)  # to find that the engine has closed
         for run_id in self._waiting:
             message = f'The engine closed while waiting for run "{run_id}". The run is kept.'
             self.fail(run_id, EngineClosedError(message))

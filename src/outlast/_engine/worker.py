@@ -8,8 +8,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from outlast._engine.alarm import ClockAlarm
 from outlast._engine.driver import Driver
 from outlast._engine.facilities import Facilities
+from outlast._engine.limiter import Limiter
 from outlast._engine.membership import Membership
 from outlast._engine.registry import Registry
+from outlast._engine.trials import Trials
 from outlast._engine.waiters import Waiters
 from outlast._model.errors import EngineClosedError, StoreError
 from outlast._model.timeline import StepRecord
@@ -17,7 +19,6 @@ from outlast.stores.contract import Advance, Claim, Claimed, Leave, News, Stored
 
 _RUNS_PER_CLAIM = 256
 _LAST_WRITES_S = 5.0  # how long a drain waits for a store that does not answer
-_COMPLAIN_EVERY_S = 10.0
 _DISTURBANCES_REMEMBERED = 10_000
 
 logger = logging.getLogger("outlast")
@@ -30,8 +31,10 @@ class Worker:
         self.draining = False
         self.mail_as_of = 0.0
         self.membership = Membership(facilities, registry)
+        self.limiter = Limiter(facilities, registry)
+        self.trials = Trials(facilities, self.drivers)
         self._facilities = facilities
-        self._registry = registry
+        self.registry = registry
         self._resting: dict[Driver, None] = {}  # in memory with nothing to do, oldest first
         self._stragglers: dict[str, Driver] = {}  # given up, with a step's code still running
         self._awaiting_poll: dict[Driver, None] = {}
@@ -45,7 +48,6 @@ class Worker:
         self._next_wake = ClockAlarm(facilities, self.poll)
         self._conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
         self._resume_logs: dict[object, dict[str, None]] = {}
-        self._complain_at = 0.0
         self._disturbed: set[tuple[str, int]] = set()
         self._steps_cut_off = False
         self._farewell = asyncio.Lock()
@@ -63,7 +65,7 @@ class Worker:
         self._facilities.committer.flush_soon()
 
     def room(self) -> int:
-        if self.draining:
+        if self.draining or self.trials.wants_solitude:
             return 0
         return self._facilities.settings.max_runs - len(self.drivers) + len(self._resting)
 
@@ -71,11 +73,11 @@ class Worker:
         # The claim rides on the commit that makes a run due, which saves a commit of its own.
         if not (
             self._poll_wanted
-            or any(not isinstance(write, Advance) or write.release for write in writes)
+            or any(not isinstance(w, Advance) or w.release or w.then or w.tells for w in writes)
         ):
             return None
         claim = Claim(
-            workflows=self._registry.keys(),
+            workflows=self.registry.keys(),
             limit=max(0, min(self.room(), _RUNS_PER_CLAIM)),
             only=self._facilities.settings.only_runs,
             reap=self._reap_wanted,
@@ -128,7 +130,7 @@ class Worker:
             if self.draining:
                 driver.drain()
             elif driver.run.id not in self._stragglers:
-                driver.begin()
+                self.trials.begin(driver)
 
     def _drop(self, run_ids: Sequence[str]) -> None:
         """Stop the steps of runs that were ended or taken behind this worker's back."""
@@ -139,7 +141,7 @@ class Worker:
     def _admit(self, run: StoredRun) -> Driver:
         if run.id in self.drivers:
             self.drivers[run.id].abandon()  # it was lost, and has come back under a new epoch
-        definition = self._registry.find(run.workflow, run.version)
+        definition = self.registry.find(run.workflow, run.version)
         assert definition is not None, "the store gave a run that was not asked for"
         driver = self.drivers[run.id] = Driver(self, self._facilities, run, definition)
         return driver
@@ -167,6 +169,7 @@ class Worker:
         if driver.effects.attempts:
             self._stragglers[run_id] = driver
         self.waiters.check(run_id)
+        self.trials.cleared(driver)
 
     def straggler_changed(self, driver: Driver) -> None:
         """A run that comes back waits for its old threads, so that no step overlaps itself here."""
@@ -174,7 +177,7 @@ class Worker:
         if not driver.effects.attempts and self._stragglers.get(run_id) is driver:
             del self._stragglers[run_id]
             if run_id in self.drivers:
-                self.drivers[run_id].begin()
+                self.trials.begin(self.drivers[run_id])
 
     def disturbed_before(self, run_id: str, step_number: int) -> bool:
         """A closing loop cancels a step's task once. One that cancels itself does so each time."""
@@ -191,6 +194,7 @@ class Worker:
 
     def note_written(self, run_id: str, steps: Sequence[StepRecord]) -> None:
         self._facilities.runtime.run_advanced(run_id)
+        self.waiters.changed(run_id)
         if (on_step := self._facilities.settings.on_step) is not None:
             for step in steps:
                 try:
@@ -199,9 +203,7 @@ class Worker:
                     logger.exception("on_step failed.")
 
     def note_store_error(self, error: StoreError) -> None:
-        if (now := self._facilities.runtime.monotonic()) >= self._complain_at:
-            self._complain_at = now + _COMPLAIN_EVERY_S
-            logger.warning("The worker will keep trying to write. %s", error)
+        self._facilities.complain("The worker will keep trying to write.", error)
 
     # Waiting for the worker
 
@@ -219,7 +221,9 @@ class Worker:
 
     def is_quiet(self) -> bool:
         """Whether only time or mail can make anything happen."""
-        return self._facilities.committer.idle and len(self._resting) == len(self.drivers)
+        facilities = self._facilities
+        is_idle = facilities.committer.idle and not facilities.chores
+        return is_idle and len(self._resting) == len(self.drivers)
 
     async def until_quiet(self) -> None:
         await self._until(self.is_quiet)
@@ -299,6 +303,7 @@ class Worker:
         self._steps_cut_off |= bool(self.drivers)
         self.membership.stop()
         self._next_wake.set(None)
+        self.trials.close()
         for driver in list(self.drivers.values()):
             driver.abandon()
         for future in self._conditions:

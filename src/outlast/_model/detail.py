@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from outlast._model.journal import to_json
-from outlast._model.runs import ErrorInfo, Wait, WaitKind, error_info, to_datetime
+from outlast._model.runs import (
+    ErrorInfo,
+    FailedUndo,
+    Wait,
+    WaitKind,
+    error_info,
+    failed_undos,
+    to_datetime,
+)
 
 MAX_WAITS_SHOWN = 10
 _MAX_MESSAGE_CHARS = 1_000
@@ -18,6 +26,7 @@ class Detail:
     blocked_reason: str | None = None
     blocked_since: float | None = None
     error: ErrorInfo | None = None
+    failed_undos: tuple[FailedUndo, ...] = ()
 
 
 def waiting_detail(waits: Iterable[tuple[WaitKind, str | None, float | None]]) -> str:
@@ -29,8 +38,16 @@ def blocked_detail(reason: str, since: float) -> str:
 
 
 def failed_detail(failure: dict[str, Any]) -> str:
-    message = failure["message"][:_MAX_MESSAGE_CHARS]
-    return to_json({"error": {"type": failure["type"], "message": message}})
+    detail: dict[str, Any] = {
+        "error": _cut_short({key: failure[key] for key in ("type", "message")})
+    }
+    if "undos" in failure:
+        detail["undos"] = list(map(_cut_short, failure["undos"][:MAX_WAITS_SHOWN]))
+    return to_json(detail)
+
+
+def _cut_short(record: dict[str, Any]) -> dict[str, Any]:
+    return {**record, "message": record["message"][:_MAX_MESSAGE_CHARS]}
 
 
 def cancelled_record(run_id: str) -> dict[str, Any]:
@@ -53,6 +70,7 @@ def read_detail(text: str | None) -> Detail:
             blocked_reason=str(found["blocked"]) if "blocked" in found else None,
             blocked_since=float(found["since"]) if "since" in found else None,
             error=error_info(found["error"]) if "error" in found else None,
+            failed_undos=failed_undos(found),
         )
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return Detail(error=ErrorInfo("HistoryError", "the run's stored summary is damaged"))

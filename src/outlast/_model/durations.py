@@ -51,6 +51,10 @@ def to_seconds(value: Duration, what: str = "duration") -> float:
     return abs(float(seconds))  # abs() for the sake of -0.0
 
 
+def optional_seconds(value: Duration | None, what: str) -> float | None:
+    return None if value is None else to_seconds(value, what)
+
+
 def format_seconds(seconds: float) -> str:
     """Short text such as "1h30m", to the millisecond, which `to_seconds` reads back."""
     if seconds < 0:

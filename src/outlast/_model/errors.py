@@ -44,6 +44,10 @@ class RunFinishedError(OutlastError):
     """The run has ended, so it takes no more signals."""
 
 
+class RunStateError(OutlastError):
+    """The run's status does not allow that, as when a completed run is to be retried."""
+
+
 class EngineClosedError(OutlastError, RuntimeError):
     """The engine is not open."""
 
@@ -84,6 +88,14 @@ class RunBlockedError(OutlastError):
 
 class RunCancelledError(OutlastError):
     """The run was cancelled."""
+
+
+class RunDeadError(OutlastError):
+    """The run was given up, because it alone kept killing its worker."""
+
+
+class RunTimeoutError(OutlastError, TimeoutError):
+    """The run took longer than its workflow's `timeout`."""
 
 
 class WaitTimeoutError(OutlastError, TimeoutError):

@@ -11,10 +11,41 @@ from typing import Any, Literal, TypeAlias, get_args
 from outlast._model.errors import HistoryError
 
 EventKind: TypeAlias = Literal[
-    "started", "result", "failure", "retry", "cancelled", "due", "signal", "cancel", "nudge"
+    "started",
+    "result",
+    "failure",
+    "retry",
+    "cancelled",  # a step that the body gave up has stopped
+    "accepted",  # a child exists
+    "due",
+    "signal",
+    "event",
+    "cancel",  # the run is asked to stop; by its own deadline if the name is "timeout"
+    "resumed",  # after a retry or a fork
+    "nudge",  # only ever mail
+    "continued",  # these three are described in `carrying`
+    "carried",
+    "kept",
 ]
-CommandKind: TypeAlias = Literal["step", "remote_step", "timer", "wait", "end"]
-MarkerKind: TypeAlias = Literal["patched", "rejected"]
+CommandKind: TypeAlias = Literal[
+    "step",
+    "transaction",
+    "remote_step",
+    "child",
+    "start_child",
+    "send",
+    "publish",
+    "timer",
+    "wait",
+    "event_wait",
+    "end",
+]
+# The number of "failed" is that of the turn in which the failure began.
+MarkerKind: TypeAlias = Literal["patched", "rejected", "failed"]
+
+STEPS = frozenset({"step", "transaction", "remote_step"})
+ANSWERED = STEPS | {"child", "start_child", "send", "publish"}  # by a result or a failure
+INERT = frozenset({"continued", "carried", "kept"})  # no code runs for these
 
 
 @dataclass(slots=True)
@@ -24,9 +55,9 @@ class Event:
     kind: EventKind
     at: float
     n: int = 0  # the command that it answers; for a signal, its number in the run's mail
-    name: str | None = None
+    name: str | None = None  # in mail that answers a command, the nonce of its generation
     attempt: int | None = None
-    until: float | None = None  # of a retry: when the pause, or the next silence, ends
+    until: float | None = None  # when a retry's pause or the next silence ends, or the run's time
     data: dict[str, Any] | None = None  # a failure record, or the run's seeds and versions
     value: str | None = None  # encoded
 
@@ -40,6 +71,9 @@ class Command:
     name: str | None = None
     args: dict[str, Any] | None = None  # a fingerprint
     until: float | None = None
+    key: str | None = None  # a child's id, or a key taken over from an earlier generation
+    undoes: int | None = None
+    handling: bool | None = None  # true if the body was dealing with an exception
 
 
 @dataclass(slots=True)
@@ -63,8 +97,9 @@ _CLASSES: dict[str, type[Entry]] = {
     **dict.fromkeys(get_args(MarkerKind), Marker),
 }
 _TYPES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("kind", "name", "reason", "value"), (str,)),
-    **dict.fromkeys(("n", "attempt"), (int,)),
+    **dict.fromkeys(("kind", "name", "reason", "value", "key"), (str,)),
+    "handling": (bool,),
+    **dict.fromkeys(("n", "attempt", "undoes"), (int,)),
     **dict.fromkeys(("at", "until"), (int, float)),
     **dict.fromkeys(("data", "args"), (dict,)),
 }
@@ -75,18 +110,30 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
     "retry": ("n", "attempt", "data", "until"),
     "signal": ("name", "value"),
     "timer": ("until",),
-    **dict.fromkeys(("step", "remote_step", "wait"), ("name",)),
+    "event": ("n", "value"),
+    "resumed": ("name", "data"),
+    "continued": ("value",),
+    **dict.fromkeys(("carried", "kept"), ("data",)),
+    **dict.fromkeys((*ANSWERED, "wait", "event_wait"), ("name",)),
+    **dict.fromkeys(("child", "start_child"), ("name", "key")),
 }
 _REQUIRED_DATA: dict[str, dict[str, type]] = {
     "started": {"seed": str, "nonce": str, "python": str, "semantics": int},
+    "resumed": {"nonce": str, "keys": dict},
     **{kind: {"type": str, "message": str} for kind in ("failure", "retry")},
 }
 
 # A tab is white space to JSON and never occurs in compact JSON, so a line stays valid while its
 # value can be cut out without being parsed.
 _VALUE_MARK = ',\t"value":'
+_ENTRIES_PER_PAGE = 100
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+
+def step_key(nonce: str, n: int) -> str:
+    """What a command's idempotency key derives from, unless it has taken one over."""
+    return f"{nonce}:{n}"
 
 
 def fields_of(entry: Entry) -> dict[str, Any]:
@@ -145,6 +192,12 @@ def to_page(lines: Iterable[str]) -> str:
     return "\n".join(lines)
 
 
+def to_pages(entries: Sequence[Entry]) -> list[str]:
+    """A whole journal."""
+    starts = range(0, len(entries), _ENTRIES_PER_PAGE)
+    return [to_page(map(to_line, entries[i : i + _ENTRIES_PER_PAGE])) for i in starts]
+
+
 def from_pages(pages: Iterable[str]) -> Iterator[Entry]:
     for page in pages:
         yield from map(from_line, page.split("\n"))
@@ -153,9 +206,11 @@ def from_pages(pages: Iterable[str]) -> Iterator[Entry]:
 def turns_of(entries: Iterable[Entry]) -> Iterator[tuple[Event, Sequence[Issued]]]:
     event: Event | None = None
     issued: list[Issued] = []
+    started = False
     for entry in entries:
-        if (event is None) != (entry.kind == "started"):
+        if started == (entry.kind == "started") and (started or entry.kind not in INERT):
             raise HistoryError('a journal has one "started" entry, at its beginning')
+        started |= entry.kind == "started"
         if not isinstance(entry, Event):
             issued.append(entry)
             continue

@@ -1,12 +1,18 @@
 """The bounds on what Outlast stores, and the rules for names and shown text."""
 
+import hashlib
 import re
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
 
 from outlast._model.errors import InvalidOptionError
 
 MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
 MAX_NESTING = 100
 MAX_NAME_CHARS = 255
+_MAX_KEY_CHARS = 128
 
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NOT_FOR_A_TERMINAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -42,6 +48,23 @@ def check_count(value: object, what: str, most: int = 1_000_000) -> None:
         raise InvalidOptionError(
             f"{what} is {value!r:.40}. Give a whole number from 1 to {most:,}."
         )
+
+
+def key_text(key: object, what: str) -> str:
+    """A singleton or fairness key as a name, the same in every process."""
+    if isinstance(key, Enum):
+        key = key.value
+    if isinstance(key, tuple):
+        text = repr(tuple(key_text(each, what) for each in key))
+    elif key is None or isinstance(key, str | int | UUID | date | Decimal):
+        text = str(key)
+    else:
+        raise InvalidOptionError(
+            f"{what} is a {type(key).__name__}. Give a str, an int, a UUID, or a tuple of them."
+        )
+    if 0 < len(text) <= _MAX_KEY_CHARS and text.isprintable():
+        return text
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 def printable(text: str) -> str:

@@ -40,9 +40,9 @@ def cancel_letter(letter_id: str) -> Letter:
     return Letter(letter_id, to_line(Event("cancel", 0.0)))
 
 
-def nudge_letter(letter_id: str) -> Letter:
-    """It wakes a run, and never reaches the journal."""
-    return Letter(letter_id, to_line(Event("nudge", 0.0)))
+def nudge_letter(letter_id: str, ticket_id: str | None = None) -> Letter:
+    """It wakes a run, to show that ticket again if it names one, and never reaches the journal."""
+    return Letter(letter_id, to_line(Event("nudge", 0.0, name=ticket_id)))
 
 
 def ending_letter(

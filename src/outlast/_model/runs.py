@@ -10,7 +10,19 @@ from outlast._model.status import Status
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-WaitKind: TypeAlias = Literal["timer", "signal", "retry", "remote_step", "worker"]
+WaitKind: TypeAlias = Literal[
+    "timer",
+    "signal",
+    "event",
+    "retry",
+    "remote_step",
+    "child",
+    "limit",
+    "concurrency",
+    "singleton",
+    "timeout",
+    "worker",
+]
 
 
 def to_datetime(seconds: float) -> datetime:
@@ -53,6 +65,34 @@ def error_info(record: dict[str, Any]) -> ErrorInfo:
 
 
 @dataclass(frozen=True)
+class FailedRun(Generic[T_co]):
+    """The input of an `on_error` workflow."""
+
+    run_id: str
+    input: T_co
+    error: ErrorInfo
+
+
+@dataclass(frozen=True)
+class FailedUndo:
+    """An undo that failed, so that its step's effect may still stand."""
+
+    step: str
+    undo: str
+    error: ErrorInfo
+
+    def __str__(self) -> str:
+        return f'The undo "{self.undo}" of step "{self.step}" failed with {self.error}'
+
+
+def failed_undos(record: dict[str, Any]) -> tuple[FailedUndo, ...]:
+    return tuple(
+        FailedUndo(str(each["step"]), str(each["undo"]), error_info(each))
+        for each in record.get("undos", ())
+    )
+
+
+@dataclass(frozen=True)
 class Wait:
     """One thing that a run waits for."""
 
@@ -66,6 +106,12 @@ class Wait:
             "signal": f'the signal "{self.name}"',
             "retry": f'the next attempt of step "{self.name}"',
             "remote_step": f'the remote step "{self.name}"',
+            "event": f'the event "{self.name}"',
+            "child": f'the child run "{self.name}"',
+            "limit": f'a place under the limit "{self.name}"',
+            "concurrency": f'a place among the executing runs of "{self.name}"',
+            "singleton": f'its turn under the singleton key "{self.name}"',
+            "timeout": "its timeout",
             "worker": f"a worker that serves {self.name} (none is running)",
         }[self.kind]
         return what if self.until is None else f"{what} until {format_time(self.until)}"
@@ -79,6 +125,7 @@ class RunResult(Generic[T_co]):
     status: Status
     output: T_co | None = None
     error: ErrorInfo | None = None
+    failed_undos: tuple[FailedUndo, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +144,9 @@ class RunSummary:
     blocked_reason: str | None
     error: ErrorInfo | None
     served: bool  # whether a live worker has this workflow and version
+    parent: str | None
+    generation: int  # 1, and one more for each retry and each continue_as_new
+    failed_undos: tuple[FailedUndo, ...]  # in a listing, only the first few
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """What ties a run to others and to its own past. A store keeps it as text beside the run."""
 
+import hashlib
 import json
 from dataclasses import dataclass, fields
 from typing import NamedTuple
@@ -36,6 +37,12 @@ class Ties:
 
 NO_TIES = Ties()
 _FIELDS = fields(Ties)
+
+
+def child_id(parent_id: str, nonce: str, n: int) -> str:
+    """It shows the parent's id, as far as there is room, and is unique by its digest."""
+    digest = hashlib.blake2b(f"{nonce}:{n}".encode(), digest_size=6).hexdigest()
+    return f"{parent_id[:200]}.{n}-{digest}"
 
 
 def read_ties(text: str | None) -> Ties:

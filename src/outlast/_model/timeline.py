@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from outlast._model.codec import UNTYPED
 from outlast._model.fingerprint import summarise
-from outlast._model.journal import Command, Entry, Event, Marker
+from outlast._model.journal import STEPS, Command, Entry, Event, Marker
 from outlast._model.limits import printable
 from outlast._model.runs import ErrorInfo, error_info, format_time, to_datetime
 from outlast._model.status import Status
@@ -21,6 +21,7 @@ _STATUS_AFTER: dict[str, StepStatus] = {
     "retry": "retrying",
     "cancelled": "cancelled",
 }
+_NOUNS = {"start_child": "child", "send": "signal", "event_wait": "wait"}
 _SHOWN_CHARS = 120
 
 
@@ -31,6 +32,7 @@ class StepRecord:
     number: int
     name: str
     remote: bool
+    undoes: int | None = None  # the number of the step whose undo it is
     status: StepStatus = "started"
     attempts: int = 0  # that have a recorded outcome
     started_at: datetime
@@ -55,6 +57,7 @@ def step_begun(command: Command, at: float) -> StepRecord:
         number=command.n,
         name=command.name or "",
         remote=command.kind == "remote_step",
+        undoes=command.undoes,
         started_at=to_datetime(at),
         _args=command.args,
     )
@@ -75,15 +78,26 @@ def steps_of(journal: Sequence[Entry], mail: Sequence[Event], *, ended: bool) ->
     """Outcomes that wait in the mail count too: they are durable, and the step will not rerun."""
     steps: dict[int, StepRecord] = {}
     now = 0.0
-    for entry in (*journal, *(() if ended else mail)):
+    for entry in (*journal, *(() if ended else _current(journal, mail))):
         if isinstance(entry, Event):
             now = entry.at
             step = steps.get(entry.n) if entry.kind in _STATUS_AFTER else None
             if step is not None and step.ended_at is None:
                 steps[entry.n] = step_after(step, entry)
-        elif isinstance(entry, Command) and entry.kind in ("step", "remote_step"):
+        elif isinstance(entry, Command) and entry.kind in STEPS:
             steps[entry.n] = step_begun(entry, now)
     return list(steps.values())
+
+
+def _current(journal: Sequence[Entry], mail: Sequence[Event]) -> list[Event]:
+    """The mail without nudges, and without answers to another generation."""
+    beginnings = (e for e in journal if isinstance(e, Event) and e.kind in ("started", "resumed"))
+    nonces = [(event.data or {})["nonce"] for event in beginnings][-1:]
+    return [
+        event
+        for event in mail
+        if event.kind == "signal" or (event.kind != "nudge" and event.name in (None, *nonces))
+    ]
 
 
 @dataclass(frozen=True)
@@ -101,13 +115,15 @@ def timeline_of(
 ) -> list[TimelineItem]:
     commands = {entry.n: entry for entry in journal if isinstance(entry, Command)}
     items = []
-    now = 0.0
-    for position, entry in enumerate((*journal, *mail)):
+    now, cause, cause_n = 0.0, "", 0
+    for position, entry in enumerate((*journal, *_current(journal, mail))):
+        if entry.kind in ("carried", "kept", "failed"):
+            continue
         if isinstance(entry, Event):
-            now = entry.at
+            now, cause, cause_n = entry.at, entry.kind, entry.n
             text = _event_text(entry, commands.get(entry.n))
         elif isinstance(entry, Marker):
-            text = _marker_text(entry)
+            text = _marker_text(entry, of_event=(cause, entry.n) == ("event", cause_n))
         else:
             text = _end_text(result, status) if entry.kind == "end" else _command_text(entry)
         unread = " (not read by the run)" if position >= len(journal) else ""
@@ -118,7 +134,8 @@ def timeline_of(
 def _label(command: Command | None) -> str:
     if command is None:
         return "an unknown command"
-    return f"{command.kind.replace('_', ' ')} {command.n} {command.name or ''}".rstrip()
+    kind = "undo" if command.undoes else _NOUNS.get(command.kind, command.kind.replace("_", " "))
+    return f"{kind} {command.n} {command.name or ''}".rstrip()
 
 
 def _until(seconds: float | None) -> str:
@@ -135,13 +152,20 @@ def _command_text(command: Command) -> str:
         return f"timer {command.n} set{_until(command.until)}"
     if command.kind == "wait":
         return f'wait {command.n} for the signal "{command.name}"{_until(command.until)}'
-    return f"{_label(command)}({summarise(command.args) if command.args else ''})"
+    arguments = summarise(command.args) if command.args else ""
+    if command.kind == "event_wait":
+        matching = f" with {arguments}" if arguments else ""
+        return f'wait {command.n} for the event "{command.name}"{matching}{_until(command.until)}'
+    run = f' as run "{command.key}"' if command.kind in ("child", "start_child") else ""
+    return f"{_label(command)}({arguments}){run}"
 
 
-def _marker_text(marker: Marker) -> str:
+def _marker_text(marker: Marker, *, of_event: bool) -> str:
     if marker.kind == "patched":
         return f'took the patch "{marker.name}"'
-    return f'rejected the signal "{marker.name}": {_short(marker.reason)}'
+    return (
+        f'rejected the {"event" if of_event else "signal"} "{marker.name}": {_short(marker.reason)}'
+    )
 
 
 def _event_text(event: Event, command: Command | None) -> str:
@@ -150,6 +174,17 @@ def _event_text(event: Event, command: Command | None) -> str:
             return "started"
         case "signal":
             return f'signal "{event.name}" came with {_short(event.value)}'
+        case "continued":
+            return f"continued as new with {_short(event.value)}"
+        case "resumed":
+            source = (event.data or {}).get("fork_of")
+            return "retried from here" if source is None else f'forked from run "{source}" here'
+        case "cancel":
+            return "timed out" if event.name == "timeout" else "was asked to cancel"
+        case "accepted":
+            return f"{_label(command)} is under way"
+        case "event":
+            return f'event "{command and command.name}" came with {_short(event.value)}'
         case "due":
             return f"{_label(command)} {'timed out' if command and command.name else 'fired'}"
         case "result":
@@ -157,6 +192,8 @@ def _event_text(event: Event, command: Command | None) -> str:
         case "cancelled":
             return f"{_label(command)} was cancelled"
     error = _short(error_info(event.data or {}))
+    if command is not None and command.kind not in STEPS:
+        return f"{_label(command)} failed: {error}"
     if event.kind == "retry":
         return f"{_label(command)} failed on attempt {event.attempt}, to be retried: {error}"
     return f"{_label(command)} failed on attempt {event.attempt}: {error}"
@@ -165,6 +202,8 @@ def _event_text(event: Event, command: Command | None) -> str:
 def _end_text(result: str | None, status: Status) -> str:
     if status is Status.COMPLETED:
         return f"completed with {_short(result)}"
+    if status is Status.CANCELLED:
+        return "cancelled"
     try:
         return f"{status}: {_short(error_info(json.loads(result or '')))}"
     except (ValueError, TypeError, LookupError):

@@ -1,49 +1,44 @@
 """One run's body: events go in, commands come out. Live runs and replays share this code."""
 
 import asyncio
-import contextvars
 import logging
+import sys
 import zlib
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
-from outlast._model.codec import Codec
 from outlast._model.errors import HistoryError, SerializationError, WorkflowCodeError
-from outlast._model.failures import record_failure, revive_failure
-from outlast._model.journal import Command, Event, Issued, Marker
+from outlast._model.failures import revive_failure
+from outlast._model.journal import INERT, Command, Event, Issued, Marker, MarkerKind
 from outlast._model.runs import error_info
-from outlast._workflow import faults, matching, ordering
-from outlast._workflow.calls import Call, OpenCalls, StepCall, deadline
+from outlast._model.ties import child_id
+from outlast._workflow import children, faults, matching, ordering, resuming
+from outlast._workflow.calls import Call, ChildCall, EventWait, OpenCalls, StepCall, deadline
+from outlast._workflow.carryover import Carryover
+from outlast._workflow.closing import Closing, Ending
 from outlast._workflow.context import Context
 from outlast._workflow.definition import Definition
 from outlast._workflow.loop import BodyLoop, Callback
 from outlast._workflow.signals import SignalBuffer
-from outlast._workflow.sites import Site, awaiting_site, calling_site, format_site
+from outlast._workflow.sites import Site, awaiting_site, calling_site
 from outlast._workflow.steps import CURRENT_STEP
+from outlast._workflow.talking import Requests
 from outlast._workflow.unwinding import Unloaded, unwind
 
 T = TypeVar("T")
 
 # Raised whenever a change here would make the same code take another course through a journal.
 SEMANTICS = 1
-_MAX_WIND_UP_ROUNDS = 100
 
 logger = logging.getLogger("outlast")
 
 
-def started_event(at: float, seed: str, nonce: str) -> Event:
+def started_event(at: float, seed: str, nonce: str, timeout_s: float | None = None) -> Event:
     """The seed feeds `ctx.random`. The nonce feeds idempotency keys, which outsiders see."""
     data = {"seed": seed, "nonce": nonce, "python": faults.PYTHON_VERSION, "semantics": SEMANTICS}
-    return Event("started", at, data=data)
-
-
-@dataclass(frozen=True, slots=True)
-class Ending:
-    """The body's encoded output, or its failure record."""
-
-    output: str | None = None
-    failure: dict[str, Any] | None = None
+    until = None if timeout_s is None else deadline(at + timeout_s)
+    return Event("started", at, until=until, data=data)
 
 
 class Body:
@@ -57,33 +52,41 @@ class Body:
         input_text: str,
     ) -> None:
         self.run_id = run_id
+        self.known_as = run_id  # a fork replays its beginning under its source's id
         self.definition = definition
+        self.input_text = input_text
         self.loop = BodyLoop(self._start_timer, self._report)
         self.calls = OpenCalls()
+        self.signals = SignalBuffer()
+        self.closing = Closing(self)
+        self.carryover: Carryover | None = None
         self.origin: dict[str, Any] = {}  # the data of the "started" event
-        self.turns = 0
-        self.ending: Ending | None = None  # set once every task has finished
+        self.nonce = self.seed = ""
+        self.turn_index = -1  # counts the turns in which code may run
+        self.deadline: Call | None = None  # of the whole run
+        self.timeout_s: float | None = None
+        self.state: dict[str, str] = {}
+        self.ending: Ending | None = None  # set once there is nothing more to run
         self.never_awaited: list[str] = []
+        self.unstarted: dict[Call, Any] = {}
         # Steps that were issued, are to be sent again or were withdrawn, for the engine to take.
         self.changed_steps: dict[int, StepCall] = {}
         self._function = function
-        self._input_text = input_text
-        self._signals = SignalBuffer()
         self._patches: dict[str, bool] = {}
         self._last_n = 0
-        self._main: asyncio.Task[None] | None = None
-        self._outcome: Ending | None = None
-        self._winding_up = False
-        self._leftover_tasks: list[asyncio.Task[Any]] = []
-        self._unstarted: dict[Call, Any] = {}
-        self._steps_code_errors: list[BaseException] = []
         self._fault: faults.Fault | None = None
         # Of the current turn:
+        self.issued: dict[Call, None] = {}
+        self.made_requests: Requests | None = None
         self._recorded: Sequence[Issued] | None = None
         self._recorded_markers: set[tuple[str, str, int]] | None = None  # made when first asked
-        self._issued: dict[Call, None] = {}
         self._markers: list[Marker] = []
         self._withdrawn: list[StepCall] = []
+        self._error_around: BaseException | None = None  # that whoever runs the turn is handling
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._recorded is not None
 
     @property
     def silent(self) -> bool:
@@ -95,14 +98,26 @@ class Body:
         """Whether the caller is the body's own code."""
         return asyncio._get_running_loop() is self.loop.aio
 
+    @property
+    def replay_cost(self) -> int:
+        return max(self.turn_index + 1, self._last_n)
+
     def expects(self, event: Event) -> bool:
         """False for a copy of an outcome that the journal has, or one that came too late."""
-        if event.kind == "signal":
-            return self.ending is None
+        kind = event.kind
+        if kind in ("signal", "cancel"):
+            goes_on = self.ending is None or self.ending.next_input is not None
+            return goes_on and not (kind == "cancel" and self.closing.cancel_requested)
+        if kind in ("resumed", "nudge"):
+            return kind == "resumed"
         call = self.calls.by_number.get(event.n)
-        if not isinstance(call, StepCall):
+        if call is None or event.name not in (None, self.nonce):
             return False
-        return event.kind != "retry" or event.attempt == call.attempt
+        if not isinstance(call, StepCall):
+            return kind == "due" or (kind == "event" and isinstance(call, EventWait))
+        if kind == "accepted":
+            return isinstance(call, ChildCall) and not call.accepted
+        return kind != "retry" or event.attempt == call.attempt
 
     def turn(self, event: Event, recorded: Sequence[Issued] | None = None) -> list[Issued]:
         """Feed one event and run until nothing is ready.
@@ -112,22 +127,30 @@ class Body:
         """
         if self.loop.has_ready:
             raise faults.woken_from_outside(self.run_id, self.definition, self._waiting_site())
-        self.turns += 1
+        if event.kind in INERT:
+            self._inherit(event)
+            return []
+        if self.carryover is not None:
+            self.carryover.backlog.pop((event.kind, event.n), None)
+        self.turn_index += 1
         self.loop.now = max(self.loop.now, event.at)
-        self._recorded, self._issued, self._markers = recorded, {}, []
-        self._recorded_markers = None
+        self._recorded, self.issued, self._markers = recorded, {}, []
+        self._recorded_markers = self.made_requests = None
+        self._error_around = sys.exception()
         try:
             self._apply(event)
             self.loop.run_ready()
-            if self._outcome is not None and self.ending is None:
-                self._wind_up(self._outcome)
+            if (outcome := self.closing.outcome) is not None and self.ending is None:
+                self.ending = self.closing.go_on(outcome)
+                if self.ending is not None:
+                    self.issued[Call("end", None, None, over=True)] = None
         except (faults.Fault, KeyboardInterrupt):
             raise
         except BaseException as error:  # from a bare callback, or sys.exit in a task
             raise faults.code_error(self.run_id, self.definition, error) from error
         if self._fault is not None:
             raise self._fault
-        calls = list(self._issued)
+        calls = list(self.issued)
         if recorded is None:
             for call in calls:
                 self._last_n = call.n = self._last_n + 1
@@ -135,145 +158,165 @@ class Body:
             self._match(calls, [entry for entry in recorded if isinstance(entry, Command)])
         for call in calls:
             if not call.over:
-                self.calls.add(call)
-                if isinstance(call, StepCall):
-                    self.changed_steps[call.n] = call
+                self._open(call)
         if not self.calls.by_number and self.ending is None:
             raise faults.stuck(self.run_id, self.definition, self._waiting_site())
         # Only now that the turn counts: a step in flight must not learn of one that does not.
-        while self._withdrawn:
-            step = self._withdrawn.pop(0)
-            step.withdrawn = True
-            self.calls.set_deadline(step, None)
-            self.changed_steps[step.n] = step
+        if self._withdrawn:
+            self._give_up_withdrawn()
         return [] if recorded is not None else [*self._markers, *(c.command() for c in calls)]
 
     def close(self) -> None:
         if self.loop.unwinding:
             return
         unwind(self.loop)
-        for coroutine in self._unstarted.values():
+        for coroutine in self.unstarted.values():
             coroutine.close()
-        self._unstarted.clear()
+        self.unstarted.clear()
+
+    def unread(self) -> list[Event]:
+        """What the next generation must be fed."""
+        carried = () if self.carryover is None else self.carryover.signals()
+        cancels = [Event("cancel", self.loop.now)] if self.closing.cancel_unheard else []
+        return [*self.signals.unread(), *carried, *cancels]
+
+    def _open(self, call: Call) -> None:
+        call.nonce = self.nonce
+        self.calls.add(call)
+        if self.carryover is not None and self.carryover.kept:
+            self.carryover.adopt(call, replaying=self.is_replaying)
+        if isinstance(call, ChildCall):
+            own_id = child_id(self.known_as, self.nonce, call.n)
+            call.key = call.key or own_id
+            # No other run can have that id, so the child is created in the write of this turn.
+            if call.key == own_id and call.kind == "child":
+                call.accepted = True
+                self.requests.children.append(call)
+                return
+        if isinstance(call, StepCall):
+            self.changed_steps[call.n] = call
+
+    def _give_up_withdrawn(self) -> None:
+        steps, self._withdrawn = self._withdrawn, []
+        for step in steps:
+            step.withdrawn = True
+            if step.function is not None or step.undo is None:
+                if step.until is not None and not self.is_replaying:
+                    step.may_have_begun = False  # it was between attempts
+                self.calls.set_deadline(step, None)
+            self.changed_steps[step.n] = step
 
     # Events
 
+    def _inherit(self, entry: Event) -> None:
+        if entry.kind == "continued":
+            self.input_text = entry.value or "null"
+        else:
+            self.carryover = self.carryover or Carryover()
+            self.carryover.read(entry)
+
     def _apply(self, event: Event) -> None:
-        if event.kind == "started":
+        kind = event.kind
+        if kind == "started":
             self._start(event)
-        elif event.kind == "signal":
-            self._signals.receive(event)
+        elif kind == "signal":
+            self.signals.receive(event)
+        elif kind == "cancel":
+            if event.name == "timeout":
+                self.close_deadline()
+            self.closing.stop(event.name or "cancel")
+        elif kind == "resumed":
+            resuming.resume(self, event)
         elif (call := self.calls.by_number.get(event.n)) is None:
             pass  # a timer that changed code has cancelled; any effect shows in the commands
-        elif isinstance(call, StepCall) != (event.kind != "due"):
-            cause = HistoryError(f'a "{event.kind}" event answers {call.kind} {call.n}')
+        elif isinstance(call, StepCall) == (kind in ("due", "event")):
+            cause = HistoryError(f'a "{kind}" event answers {call.kind} {call.n}')
             raise faults.unreadable(self.run_id, cause)
         elif isinstance(call, StepCall):
             self._apply_to_step(call, event)
         else:
-            self.calls.close(call)
+            if kind == "due":
+                self.calls.close(call)
             if call.callback is not None:
                 self.loop.make_ready(call.callback)
             elif call.future is not None:
-                call.future.set_result(False)
+                call.future.set_result(kind == "event" and event)
 
     def _start(self, event: Event) -> None:
         self.origin = event.data or {}
         if self.origin["semantics"] > SEMANTICS:
             cause = HistoryError(f"it follows the newer replay rules {self.origin['semantics']}")
             raise faults.unreadable(self.run_id, cause)
+        self.nonce, self.seed = self.origin["nonce"], self.origin["seed"]
+        self.known_as = self.origin.get("run_id", self.run_id)
         try:
-            arguments = self.definition.decode_input(self._input_text)
+            arguments = self.definition.decode_input(self.input_text)
         except SerializationError as error:
             what = "The input"
             raise faults.undecodable(self.run_id, self.definition, None, what, error) from None
-        self.loop.ranks = ordering.ranks_below(zlib.crc32(self.origin["seed"].encode()))
-        # An empty context, so that the body sees nothing of whoever happens to be running it.
-        self._main = self.loop.create_task(self._run(arguments), context=contextvars.Context())
+        if event.until is not None:
+            self.timeout_s = event.until - event.at
+            self.deadline = Call("timer", None, None, until=event.until, timeout_s=self.timeout_s)
+            self.calls.add(self.deadline)
+        self.loop.ranks = ordering.ranks_below(zlib.crc32(self.seed.encode()))
+        self.closing.start(lambda: self._function(Context(self), *arguments))
+
+    def close_deadline(self) -> None:
+        if self.deadline is not None:
+            self.calls.close(self.deadline)
 
     def _apply_to_step(self, call: StepCall, event: Event) -> None:
         if event.kind == "retry":
             call.attempt = (event.attempt or call.attempt) + 1
+            call.may_have_begun &= call.function is None
             self.calls.set_deadline(call, event.until)
             self.changed_steps[call.n] = call
             return
-        self.calls.close(call)
         self.changed_steps.pop(call.n, None)
+        if event.kind == "accepted" and isinstance(call, ChildCall):
+            call.accepted = True
+            if call.withdrawn:
+                self.changed_steps[call.n] = call
+            children.tell(call)
+            return
+        self.calls.close(call)
+        try:
+            if isinstance(call, ChildCall):
+                children.ended(self, call, event)
+            else:
+                self._deliver(call, event)
+        except SerializationError as cause:
+            what = f'The {event.kind} of {call.noun} {call.n} "{call.name}"'
+            raise faults.undecodable(self.run_id, self.definition, call.site, what, cause) from None
+
+    def _deliver(self, call: StepCall, event: Event) -> None:
+        if call.undo is not None and event.value is not None:
+            self.closing.undos.append((call, event.value))
         if call.future is None or call.future.done():
             return
         if event.kind == "cancelled":
             step = matching.describe(call, call.n)
             self._diverge(call, f"{step} was cancelled", f"{step} is still awaited")
-        try:
-            if event.value is not None:
-                call.future.set_result(call.codec.decode(event.value))
-                return
+        if event.value is not None:
+            call.future.set_result(call.codec.decode(event.value))
+        else:
             error = revive_failure(event.data or {}, self.definition.home)
-        except SerializationError as cause:
-            what = f'The {event.kind} of step {call.n} "{call.name}"'
-            raise faults.undecodable(self.run_id, self.definition, call.site, what, cause) from None
-        self._steps_code_errors += faults.code_errors_in(error)
-        call.future.set_exception(error)
-
-    # The end
-
-    async def _run(self, arguments: tuple[object, ...]) -> None:
-        try:
-            output = await self._function(Context(self), *arguments)
-            if not self.loop.unwinding:
-                what = f'The output of workflow "{self.definition.name}"'
-                self._outcome = Ending(self.definition.output_codec.encode(output, what))
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            if self.loop.unwinding:
-                return
-            from_steps = set(map(id, self._steps_code_errors))
-            own = [each for each in faults.code_errors_in(error) if id(each) not in from_steps]
-            if own:
-                self._fault = self._fault or faults.code_error(self.run_id, self.definition, own[0])
-            else:
-                self._outcome = Ending(failure=record_failure(error))
-
-    def _wind_up(self, outcome: Ending) -> None:
-        """Cancel the tasks and close the generators that the body left, and end after them."""
-        forgotten = [call for call in self._issued if isinstance(call, StepCall)]
-        first_time, self._winding_up = not self._winding_up, True
-        rounds = 0
-        while all(task.done() for task in self._leftover_tasks):
-            if (rounds := rounds + 1) > _MAX_WIND_UP_ROUNDS:
-                cause = "It has ended, but starts a new task whenever one is cancelled."
-                raise faults.mistake(self.run_id, self.definition, None, cause)
-            for task in self.loop.tasks:
-                task.cancel()
-            if not self.loop.tasks and not self.loop.close_generators():
-                break
-            self._leftover_tasks = list(self.loop.tasks)
-            self.loop.run_ready()
-        if first_time and outcome.failure is None:
-            # A coroutine that still has its frame was neither awaited nor cancelled.
-            unstarted = [call for call, coro in self._unstarted.items() if coro.cr_frame]
-            self.never_awaited = [
-                f"{_call_text(call)} at {format_site(call.site or self.definition.site)}"
-                for call in [*unstarted, *(c for c in forgotten if c not in self._issued)]
-            ]
-        if not self.loop.tasks:
-            for call in [*self._issued, *self.calls.by_number.values()]:
-                if call.callback is not None:
-                    call.callback.cancel()
-            self.ending = outcome
-            self._issued[Call("end", None, None, over=True)] = None
+            self.closing.note(error, delivered=True)
+            call.future.set_exception(error)
 
     # Matching
 
     def _match(self, calls: list[Call], commands: list[Command]) -> None:
         mismatch = matching.match(calls, commands)
+        if mismatch is not None and commands and commands[0].n <= self.origin.get("unchecked", 0):
+            mismatch = matching.match(calls, [replace(each, args=None) for each in commands])
         if mismatch is None:
             self._last_n = max([self._last_n, *(command.n for command in commands)])
             return
         recorded, now = matching.describe_both(mismatch, self._last_n + len(commands) + 1)
-        if mismatch.now and mismatch.now.kind == "end" and self.ending and self.ending.failure:
-            now = f"the workflow fails with {str(error_info(self.ending.failure))[:300]}"
+        failure = self.closing.outcome and self.closing.outcome.failure
+        if failure and mismatch.now and (mismatch.now.kind == "end" or mismatch.now.undoes):
+            now = f"the workflow fails with {str(error_info(failure))[:300]}"
         self._diverge(mismatch.now, recorded, now)
 
     def _diverge(self, call: Call | None, recorded: str, now: str) -> NoReturn:
@@ -282,23 +325,42 @@ class Body:
         raise faults.divergence(self.run_id, self.definition, site, recorded, now, python)
 
     def _waiting_site(self) -> Site | None:
-        return awaiting_site(self._main and self._main.get_coro())
+        return awaiting_site(self.closing.coroutine)
 
-    def _marked(self, kind: str, name: str, n: int = 0) -> bool:
+    # What the context builds on
+
+    @property
+    def requests(self) -> Requests:
+        if self.made_requests is None:
+            self.made_requests = Requests()
+        return self.made_requests
+
+    def block(self, fault: faults.Fault) -> None:
+        """From inside the turn, which then does not count."""
+        self._fault = self._fault or fault
+
+    def mark(self, kind: MarkerKind, name: str, n: int = 0, reason: str | None = None) -> None:
+        self._markers.append(Marker(kind, name, n, reason))
+
+    def marked(self, kind: MarkerKind, name: str, n: int = 0) -> bool:
         if self._recorded_markers is None:
             markers = (entry for entry in self._recorded or () if isinstance(entry, Marker))
             self._recorded_markers = {(each.kind, each.name, each.n) for each in markers}
         return (kind, name, n) in self._recorded_markers
 
-    # What the context builds on
+    def patched(self, patch_id: str) -> bool:
+        if patch_id not in self._patches:
+            self.mark("patched", patch_id)
+            self._patches[patch_id] = self._recorded is None or self.marked("patched", patch_id)
+        return self._patches[patch_id]
 
     def track(self, call: Call, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Remember a call until it is awaited, so that a forgotten `await` can be named."""
         if self.is_running:
-            self._unstarted[call] = coroutine
+            self.unstarted[call] = coroutine
         elif not self.loop.unwinding or CURRENT_STEP.get(None) is not None:
             coroutine.close()
-            self.require_running(_call_text(call))
+            self.require_running(call.text)
         return coroutine
 
     def require_running(self, what: str) -> None:
@@ -310,90 +372,53 @@ class Body:
 
     async def perform(self, call: Call, after_s: float | None = None) -> Any:
         """Issue a step or a timer, and wait for its event."""
-        await self._issue(call, after_s)
+        await self.issue(call, after_s)
         call.future = asyncio.Future(loop=self.loop.aio)
         try:
             return await call.future
-        except asyncio.CancelledError:
-            self._withdraw(call)
+        except asyncio.CancelledError as error:
+            self.closing.note(error, delivered=True)
+            self.withdraw(call)
             raise
 
     async def sleep(self, call: Call, after_s: float | None) -> None:
         await self.perform(call, after_s)
 
-    async def receive(self, call: Call, codec: Codec, timeout_s: float | None) -> Any:
-        await self._issue(call, timeout_s)
-        self._signals.enter(call)
-        try:
-            while True:
-                while (signal := self._signals.take(call.name)) is not None:
-                    if payload := self._read_signal(call, signal, codec):
-                        return payload[0]
-                call.future = asyncio.Future(loop=self.loop.aio)
-                if not await call.future:
-                    raise TimeoutError(f'The signal "{call.name}" did not come in time.')
-        finally:
-            self.calls.close(call)
-            self._signals.leave(call)
-
-    def _read_signal(self, call: Call, signal: Event, codec: Codec) -> tuple[Any] | None:
-        name = signal.name or ""
-        if self._marked("rejected", name, signal.n):
-            return None
-        try:
-            return (codec.decode(signal.value or "null"),)
-        except SerializationError as cause:
-            if self._recorded is None:
-                self._markers.append(Marker("rejected", name, signal.n, str(cause)))
-                logger.warning('Run "%s" rejected a signal "%s": %s', self.run_id, name, cause)
-            elif self._fault is None:
-                what = f'The signal "{name}"'
-                self._fault = faults.undecodable(
-                    self.run_id, self.definition, call.site, what, cause
-                )
-            return None
-
-    def patched(self, patch_id: str) -> bool:
-        if patch_id not in self._patches:
-            if self._recorded is None:
-                self._markers.append(Marker("patched", patch_id))
-            self._patches[patch_id] = self._recorded is None or self._marked("patched", patch_id)
-        return self._patches[patch_id]
-
-    async def _issue(self, call: Call, after_s: float | None) -> None:
+    async def issue(self, call: Call, after_s: float | None = None) -> None:
         if self.loop.unwinding:
             # Wait for the next round: raising at once would let a retry loop spin for ever.
             await asyncio.Future(loop=self.loop.aio)
             raise Unloaded
-        self._unstarted.pop(call, None)
-        if after_s is not None:
+        self.unstarted.pop(call, None)
+        if (after_s := call.timeout_s if after_s is None else after_s) is not None:
             call.until = deadline(self.loop.now + after_s)
         if isinstance(call, StepCall):
             call.issued_at = self.loop.now
-        self._issued[call] = None
+        if (error := sys.exception()) is not self._error_around and error is not None:
+            call.handling = True
+            self.closing.note(error, delivered=False)
+        self.issued[call] = None
+
+    def withdraw(self, call: Call) -> None:
+        if call.over or self.loop.unwinding:
+            return
+        if call in self.issued and not call.n:
+            del self.issued[call]  # given up within its own turn, so never recorded
+            call.over = True
+        elif not isinstance(call, StepCall):
+            self.calls.close(call)
+        elif not call.withdrawn:
+            call.is_wanted = False
+            self._withdrawn.append(call)
 
     def _start_timer(self, when: float, callback: Callback) -> None:
         call = Call("timer", None, calling_site(), until=deadline(when), callback=callback)
-        callback.on_cancel = lambda: self._withdraw(call)
-        self._issued[call] = None
-
-    def _withdraw(self, call: Call) -> None:
-        if call.over or self.loop.unwinding:
-            return
-        if call in self._issued and not call.n:
-            del self._issued[call]  # given up within its own turn, so never recorded
-            call.over = True
-        elif isinstance(call, StepCall):
-            self._withdrawn.append(call)
-        else:
-            self.calls.close(call)
+        if not resuming.is_sleep(callback):
+            call.timeout_s = when - self.loop.now
+        callback.on_cancel = lambda: self.withdraw(call)
+        self.issued[call] = None
 
     def _report(self, context: dict[str, Any]) -> None:
         if not self.silent:
             message, error = context["message"], context.get("exception")
             logger.error('In run "%s": %s', self.run_id, message, exc_info=error)
-
-
-def _call_text(call: Call) -> str:
-    method = {"timer": "sleep", "wait": "wait_for_signal"}.get(call.kind, call.kind)
-    return f"ctx.{method}({call.name or '...'})"

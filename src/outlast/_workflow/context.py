@@ -3,26 +3,28 @@
 import functools
 import logging
 import random as random_module
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 from uuid import UUID
 
 from outlast._model.codec import codec_for, encode_message
 from outlast._model.durations import Duration, to_seconds
-from outlast._model.errors import InvalidOptionError, WorkflowCodeError
-from outlast._model.fingerprint import fingerprint
+from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import check_name
 from outlast._model.runs import Signal, to_datetime
-from outlast._workflow.calls import Call, StepCall, deadline
+from outlast._workflow import talking
+from outlast._workflow.calls import Call, deadline
+from outlast._workflow.closing import Continuing
+from outlast._workflow.context_children import ChildContext
+from outlast._workflow.context_steps import StepContext
 from outlast._workflow.sites import calling_site
-from outlast._workflow.steps import DEFAULT_BACKOFF, Backoff, RetryOn, derived_uuid, step_policy
+from outlast._workflow.steps import derived_uuid
 
 if TYPE_CHECKING:
     from outlast._workflow.body import Body
 
 T = TypeVar("T")
-Args = TypeVarTuple("Args")
 
 
 class _ReplaySafeLog(logging.LoggerAdapter[logging.Logger]):
@@ -55,7 +57,7 @@ class _BodyRandom(random_module.Random):
         return super().getrandbits(k)
 
 
-class Context:
+class Context(StepContext, ChildContext):
     """A body's one way to the world. The engine makes it, and passes it as the first argument."""
 
     def __init__(self, body: "Body") -> None:
@@ -64,7 +66,7 @@ class Context:
 
     @property
     def run_id(self) -> str:
-        return self._body.run_id
+        return self._body.known_as
 
     def now(self) -> datetime:
         """When the latest event reached this run, in UTC. The same on replay."""
@@ -79,7 +81,7 @@ class Context:
         """A new UUID, the same on replay."""
         self._body.require_running("ctx.uuid()")
         self._uuids += 1
-        return derived_uuid(f"{self._body.origin['seed']}:uuid:{self._uuids}")
+        return derived_uuid(f"{self._body.seed}:uuid:{self._uuids}")
 
     @functools.cached_property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
@@ -91,150 +93,25 @@ class Context:
         self._body.require_running("ctx.patched(...)")
         return self._body.patched(check_name(id, "patch id"))
 
-    @overload
-    def step(
-        self,
-        fn: Callable[[*Args], Awaitable[T]],
-        /,
-        *args: *Args,
-        name: str | None = None,
-        attempts: int = 1,
-        retry_on: RetryOn = Exception,
-        backoff: Backoff | Duration = ...,
-        timeout: Duration | None = None,
-        returns: None = None,
-        check_args: bool = True,
-    ) -> Coroutine[Any, Any, T]: ...
-    @overload
-    def step(
-        self,
-        fn: Callable[[*Args], T],
-        /,
-        *args: *Args,
-        name: str | None = None,
-        attempts: int = 1,
-        retry_on: RetryOn = Exception,
-        backoff: Backoff | Duration = ...,
-        timeout: Duration | None = None,
-        returns: None = None,
-        check_args: bool = True,
-    ) -> Coroutine[Any, Any, T]: ...
-    @overload
-    def step(
-        self,
-        fn: Callable[[*Args], object],
-        /,
-        *args: *Args,
-        name: str | None = None,
-        attempts: int = 1,
-        retry_on: RetryOn = Exception,
-        backoff: Backoff | Duration = ...,
-        timeout: Duration | None = None,
-        returns: type[T],
-        check_args: bool = True,
-    ) -> Coroutine[Any, Any, T]: ...
-    @overload
-    def step(
-        self,
-        fn: Callable[[*Args], object],
-        /,
-        *args: *Args,
-        name: str | None = None,
-        attempts: int = 1,
-        retry_on: RetryOn = Exception,
-        backoff: Backoff | Duration = ...,
-        timeout: Duration | None = None,
-        returns: object,
-        check_args: bool = True,
-    ) -> Coroutine[Any, Any, Any]: ...
-    def step(
-        self,
-        fn: Callable[[*Args], object],
-        /,
-        *args: *Args,
-        name: str | None = None,
-        attempts: int = 1,
-        retry_on: RetryOn = Exception,
-        backoff: Backoff | Duration = DEFAULT_BACKOFF,
-        timeout: Duration | None = None,
-        returns: object = None,
-        check_args: bool = True,
-    ) -> Coroutine[Any, Any, Any]:
-        """Run `fn(*args)` in this worker and record its outcome, after which it never runs again.
+    def continue_as_new(self, input: object = None) -> NoReturn:
+        """End this body, and run the workflow afresh with `input`, under the same id.
 
-        A sync function runs on a thread. `attempts` is the total number of tries, and `timeout`
-        limits each. `returns` stands in for the function's return annotation.
+        The journal starts empty, so that an endless run stays small. Unread signals carry over.
         """
-        inner: Callable[..., object] = fn
-        all_args: tuple[object, ...] = args
-        keywords: dict[str, object] = {}
-        while isinstance(inner, functools.partial):
-            all_args, keywords = (*inner.args, *all_args), {**inner.keywords, **keywords}
-            inner = inner.func
-        shape = self._body.definition.step_shapes.of(inner)
-        name = shape.name if name is None else check_name(name, "step name")
-        if name is None:
-            raise WorkflowCodeError(
-                'A lambda has no name to record. Write ctx.step(lambda: ..., name="...").'
-            )
-        named = shape.name_arguments(name, all_args, keywords)
-        call = StepCall(
-            "step",
-            site=calling_site(),
-            args=fingerprint(named) if check_args and named else None,
-            name=name,
-            codec=shape.codec if returns is None else codec_for(returns),
-            policy=step_policy(name, attempts, timeout, retry_on, backoff),
-            function=fn,
-            arguments=args,
-            is_async=shape.is_async,
-        )
-        return self._body.track(call, self._body.perform(call))
+        self._body.require_running("ctx.continue_as_new(...)")
+        raise Continuing(self._body.definition.encode_input(input))
 
-    @overload
-    def remote_step(
-        self,
-        name: str,
-        input: object = None,
-        *,
-        returns: type[T],
-        timeout: Duration | None = None,
-        attempts: int = 1,
-    ) -> Coroutine[Any, Any, T]: ...
-    @overload
-    def remote_step(
-        self,
-        name: str,
-        input: object = None,
-        *,
-        returns: object = None,
-        timeout: Duration | None = None,
-        attempts: int = 1,
-    ) -> Coroutine[Any, Any, Any]: ...
-    def remote_step(
-        self,
-        name: str,
-        input: object = None,
-        *,
-        returns: object = None,
-        timeout: Duration | None = None,
-        attempts: int = 1,
-    ) -> Coroutine[Any, Any, Any]:
-        """Have the transport's handler of that name take `input`, and wait for its answer.
+    def set_state(self, key: str, value: object) -> None:
+        """Show a value to `Engine.get_state`, from the moment that this turn is recorded."""
+        body = self._body
+        body.require_running("ctx.set_state(...)")
+        key = check_name(key, "state key")
+        body.state[key] = body.requests.state[key] = encode_message(value, f'The state "{key}"')
 
-        Its error reaches the body. Only silence for `timeout` uses up one of the `attempts`.
-        """
-        policy = step_policy(check_name(name, "remote step name"), attempts, timeout)
-        call = StepCall(
-            "remote_step",
-            site=calling_site(),
-            args=None if input is None else fingerprint({"input": input}),
-            name=name,
-            codec=codec_for(Any if returns is None else returns),
-            policy=policy,
-            input=encode_message(input, f'The input of remote step "{name}"'),
-        )
-        return self._body.track(call, self._body.perform(call, policy.timeout_s))
+    def emit(self, value: object) -> None:
+        """Add a value to the run's stream, exactly once."""
+        self._body.require_running("ctx.emit(...)")
+        self._body.requests.emitted.append(encode_message(value, "An emitted value"))
 
     def sleep(self, duration: Duration) -> Coroutine[Any, Any, None]:
         """Wait, through crashes and deploys, at no cost in memory."""
@@ -275,6 +152,61 @@ class Context:
             type = name.type
             name = name.name
         call = Call("wait", check_name(name, "signal name"), calling_site())
-        what = f'timeout of the wait for "{name}"'
-        timeout_s = None if timeout is None else to_seconds(timeout, what)
-        return self._body.track(call, self._body.receive(call, codec_for(type), timeout_s))
+        call.timeout_s = _timeout_s(name, timeout)
+        return self._body.track(call, talking.receive_signal(self._body, call, codec_for(type)))
+
+    @overload
+    def wait_for_event(
+        self,
+        name: str,
+        type: type[T],
+        *,
+        match: dict[str, Any] | None = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def wait_for_event(
+        self,
+        name: str,
+        type: object = ...,
+        *,
+        match: dict[str, Any] | None = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, Any]: ...
+    def wait_for_event(
+        self,
+        name: str,
+        type: object = Any,
+        *,
+        match: dict[str, Any] | None = None,
+        timeout: Duration | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """The payload of a published event that has the fields of `match`, or `TimeoutError`.
+
+        It takes the oldest that nobody was waiting for, or else the next.
+        """
+        call = talking.event_wait(calling_site(), name, match)
+        call.timeout_s = _timeout_s(name, timeout)
+        return self._body.track(call, talking.receive_event(self._body, call, codec_for(type)))
+
+    @overload
+    def signal(self, run_id: str, name: Signal[T], payload: T) -> Coroutine[Any, Any, None]: ...
+    @overload
+    def signal(
+        self, run_id: str, name: str, payload: object = None
+    ) -> Coroutine[Any, Any, None]: ...
+    def signal(
+        self, run_id: str, name: str | Signal[Any], payload: object = None
+    ) -> Coroutine[Any, Any, None]:
+        """Send another run a signal, exactly once. It raises as `Engine.signal` does."""
+        call = talking.signal_call(calling_site(), run_id, name, payload)
+        return self._body.track(call, self._body.perform(call))
+
+    def publish(self, name: str, payload: object = None) -> Coroutine[Any, Any, None]:
+        """Publish an event, exactly once."""
+        call = talking.publish_call(calling_site(), name, payload)
+        return self._body.track(call, self._body.perform(call))
+
+
+def _timeout_s(name: str, timeout: Duration | None) -> float | None:
+    return None if timeout is None else to_seconds(timeout, f'timeout of the wait for "{name}"')

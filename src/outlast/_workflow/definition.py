@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, ov
 
 from outlast._model.annotations import Unresolved, annotation_of, written_annotations
 from outlast._model.codec import UNTYPED, Codec, codec_for
+from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidInputError, InvalidOptionError, WorkflowCodeError
-from outlast._model.limits import check_name
+from outlast._model.limits import check_count, check_name, key_text
 from outlast._model.runs import RawJson
 from outlast._workflow.sites import Site
 from outlast._workflow.steps import StepShapes
@@ -44,6 +45,11 @@ class Definition:
     input_parameter: inspect.Parameter | None
     local_names: Mapping[str, object]
     factory: Factory | None = None
+    timeout_s: float | None = None
+    singleton: Callable[[Any], object] | None = None
+    concurrency: int | None = None
+    routes: tuple[tuple[type[Exception], "Definition"], ...] = ()
+    trigger: str | None = None
 
     @property
     def is_class(self) -> bool:
@@ -106,6 +112,26 @@ class Definition:
         if parameter is None or (text == "null" and parameter.default is not parameter.empty):
             return ()
         return (self.input_codec.decode(text),)
+
+    def singleton_key(self, input_text: str) -> str | None:
+        """None for a run that need not wait for others."""
+        if self.singleton is None:
+            return None
+        what = f'The singleton key of workflow "{self.name}"'
+        try:
+            key = self.singleton(next(iter(self.decode_input(input_text)), self._default_input))
+        except Exception as error:
+            raise InvalidInputError(f"{what} cannot be worked out: {error!r:.200}") from error
+        return None if key is None else f"{self.name}/{key_text(key, what)}"
+
+    @property
+    def _default_input(self) -> object:
+        return None if self.input_parameter is None else self.input_parameter.default
+
+    def route_for(self, error: BaseException) -> "Definition | None":
+        """The `on_error` workflow of the error's nearest class."""
+        routes = dict(self.routes)
+        return next((routes[each] for each in type(error).__mro__ if each in routes), None)
 
     async def entry_point(self) -> Any:
         """The body's function. A class is built anew each time, so its state replays too."""
@@ -183,7 +209,15 @@ def workflow(target: Callable[["Context", In], Awaitable[Out]], /) -> Workflow[I
 def workflow(target: Callable[["Context"], Awaitable[Out]], /) -> Workflow[None, Out]: ...
 @overload
 def workflow(
-    *, name: str | None = None, version: str = "1", tags: Iterable[str] = ()
+    *,
+    name: str | None = None,
+    version: str = "1",
+    tags: Iterable[str] = (),
+    timeout: Duration | None = None,
+    singleton: Callable[[Any], object] | None = None,
+    concurrency: int | None = None,
+    on_error: Mapping[type[Exception], AnyWorkflow] | None = None,
+    on: str | None = None,
 ) -> _Decorator: ...
 def workflow(
     target: Any = None,
@@ -192,13 +226,34 @@ def workflow(
     name: str | None = None,
     version: str = "1",
     tags: Iterable[str] = (),
+    timeout: Duration | None = None,
+    singleton: Callable[[Any], object] | None = None,
+    concurrency: int | None = None,
+    on_error: Mapping[type[Exception], AnyWorkflow] | None = None,
+    on: str | None = None,
 ) -> Any:
-    """Make a workflow of `async def f(ctx, input)`, or of a class with such a `run` method."""
+    """Make a workflow of `async def f(ctx, input)`, or of a class with such a `run` method.
+
+    Runs whose inputs give one `singleton` key take turns. At most `concurrency` runs execute steps
+    at once. `on_error` names the workflow that takes over after each class of error. Each event
+    that is published under the name `on` starts a run.
+    """
     caller = sys._getframe(1)
     local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
 
     def decorate(target: Any) -> Any:
         definition = _define(target, name, version, tags, local_names)
+        of = f'of workflow "{definition.name}"'
+        if concurrency is not None:
+            check_count(concurrency, f"The concurrency {of}")
+        definition = dataclasses.replace(
+            definition,
+            timeout_s=None if timeout is None else _checked_timeout(timeout, of),
+            singleton=None if singleton is None else _checked_singleton(singleton, of),
+            concurrency=concurrency,
+            routes=() if on_error is None else _checked_routes(on_error, of),
+            trigger=None if on is None else check_name(on, f"event name in on= {of}"),
+        )
         if not definition.is_class:
             return Workflow(definition)
         setattr(target, _ATTRIBUTE, definition)
@@ -261,6 +316,39 @@ def check_tags(tags: Iterable[str]) -> tuple[str, ...]:
 def version_order(version: str) -> list[tuple[str, int]]:
     """A sort key by which "10" is newer than "9", and "1.10" than "1.9"."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", version)]
+
+
+def _checked_timeout(timeout: Duration, of: str) -> float:
+    if not (seconds := to_seconds(timeout, f"timeout {of}")):
+        raise InvalidOptionError(f"The timeout {of} is zero. Leave it out for no limit.")
+    return seconds
+
+
+def _checked_singleton(singleton: Callable[[Any], object], of: str) -> Callable[[Any], object]:
+    fits = callable(singleton) and not inspect.iscoroutinefunction(singleton)
+    try:
+        inspect.signature(singleton).bind(None)
+    except TypeError:
+        fits = False
+    except ValueError:
+        pass  # some built-in functions have no signature
+    if not fits:
+        raise InvalidOptionError(
+            f"The singleton {of} is {singleton!r:.60}. Give a plain function from the input to a "
+            "key, as in singleton=lambda order: order.customer_id."
+        )
+    return singleton
+
+
+def _checked_routes(routes: object, of: str) -> tuple[tuple[type[Exception], Definition], ...]:
+    if not isinstance(routes, Mapping) or not all(
+        isinstance(each, type) and issubclass(each, Exception) for each in routes
+    ):
+        raise InvalidOptionError(
+            f"The on_error {of} is {routes!r:.80}. Map exception classes to workflows, as in "
+            "on_error={OutOfStock: back_order}."
+        )
+    return tuple((error, definition_of(route)) for error, route in routes.items())
 
 
 def _define(

@@ -80,6 +80,11 @@ def stuck(run_id: str, definition: Definition, site: Site | None) -> Fault:
     return mistake(run_id, definition, site, cause)
 
 
+def unknown_limit(run_id: str, definition: Definition, site: Site | None, name: str) -> Fault:
+    cause = f'The engine has no limit "{name}". Give it limits={{"{name}": Limit(...)}}.'
+    return mistake(run_id, definition, site, cause)
+
+
 def woken_from_outside(run_id: str, definition: Definition, site: Site | None) -> Fault:
     cause = f"Code outside the body woke one of its tasks, which no replay would. {_DO_NOT_SHARE}"
     return mistake(run_id, definition, site, cause)

@@ -79,7 +79,7 @@ def _fits(call: Call, command: Command) -> bool:
 
 
 def _adopt(call: Call, command: Command) -> None:
-    call.n, call.until = command.n, command.until
+    call.n, call.until, call.key = command.n, command.until, command.key
 
 
 def describe(side: Call | Command, n: int, arguments: str | None = None) -> str:
@@ -90,9 +90,11 @@ def describe(side: Call | Command, n: int, arguments: str | None = None) -> str:
         return f"timer {n}"
     if side.kind == "wait":
         return f'wait {n}  for the signal "{side.name}"'
+    if side.kind == "event_wait":
+        return f'wait {n}  for the event "{side.name}" {arguments or ""}'.rstrip()
     if arguments is None:
         arguments = summarise(side.args) if side.args else ""
-    return f"{side.kind.replace('_', ' ')} {n}  {side.name}({arguments})"
+    return f"{'undo' if side.undoes else side.kind.replace('_', ' ')} {n}  {side.name}({arguments})"
 
 
 def describe_both(mismatch: Mismatch, next_n: int) -> tuple[str, str]:

@@ -29,16 +29,16 @@ async def replay(
     def run_slice() -> None:
         if replayed.done():
             return
-        turns_before = body.turns
         try:
-            for event, recorded in islice(turns, _TURNS_PER_SLICE):
+            some = list(islice(turns, _TURNS_PER_SLICE))
+            for event, recorded in some:
                 body.turn(event, recorded)
         except HistoryError as error:
             replayed.set_exception(faults.unreadable(run_id, error))
         except Exception as error:
             replayed.set_exception(error)
         else:
-            if body.turns - turns_before < _TURNS_PER_SLICE:
+            if len(some) < _TURNS_PER_SLICE:
                 replayed.set_result(None)
             else:
                 host.call_soon(run_slice)

@@ -26,6 +26,10 @@ class SignalBuffer:
             del self._unread[name]
         return signal
 
+    def unread(self) -> list[Event]:
+        """Those of each name are in their order."""
+        return [signal for signals in self._unread.values() for signal in signals]
+
     def enter(self, wait: Call) -> None:
         self._waits[wait.name][wait] = None
 

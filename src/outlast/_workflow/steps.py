@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from outlast._model.annotations import annotation_of
-from outlast._model.codec import Codec, codec_for
+from outlast._model.codec import Codec, codec_for, encode_message
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import FatalError, InvalidOptionError, WorkflowCodeError
 
@@ -71,7 +71,7 @@ class StepPolicy:
         return min(grown_s, longest_s) * (1 - backoff.jitter * chance)
 
 
-_DEFAULT_POLICY = StepPolicy()
+ONE_TRY = StepPolicy()
 
 
 def step_policy(
@@ -82,7 +82,7 @@ def step_policy(
     backoff: Backoff | Duration = DEFAULT_BACKOFF,
 ) -> StepPolicy:
     if attempts == 1 and timeout is None and retry_on is Exception and backoff is DEFAULT_BACKOFF:
-        return _DEFAULT_POLICY
+        return ONE_TRY
     if type(attempts) is not int or attempts < 1:
         raise InvalidOptionError(
             f'Step "{name}" has attempts={attempts!r}. Give the total number of tries, 1 or more.'
@@ -198,11 +198,21 @@ class StepInfo:
     name: str
     attempt: int
     _identity: str = field(repr=False)
+    _emit: Callable[[str], None] | None = field(default=None, repr=False, compare=False)
 
     @property
     def idempotency_key(self) -> str:
         """A UUID, as text, that is the same for every attempt of this step and for no other."""
         return str(derived_uuid(self._identity))
+
+    def emit(self, value: object) -> None:
+        """Add a value to the run's stream, without waiting. Another attempt adds its own."""
+        if self._emit is None:
+            raise WorkflowCodeError(
+                f'Step "{self.name}" has no stream to emit to, since no engine runs it. Give the '
+                "handler to Engine(handlers=...)."
+            )
+        self._emit(encode_message(value, f'A value that step "{self.name}" emits'))
 
 
 def derived_uuid(source: str) -> uuid.UUID:

@@ -14,7 +14,8 @@ from outlast._model.history import RunHistory
 from outlast._model.journal import turns_of
 from outlast._model.runs import error_info
 from outlast._model.status import Status
-from outlast._workflow.body import Body, Ending
+from outlast._workflow.body import Body
+from outlast._workflow.closing import Ending
 from outlast._workflow.definition import Definition
 from outlast._workflow.faults import Fault
 from outlast._workflow.sites import format_site
@@ -112,7 +113,8 @@ class Rehearsal:
 
     def _other_ending(self, now: Ending | None) -> str | None:
         result = self._history._result
-        if now is None or result is None:
+        # A run that was ended from outside may have got further in memory than its row says.
+        if now is None or result is None or self._history.status in (Status.DEAD, Status.CANCELLED):
             return None
         if self._history.status is Status.COMPLETED:
             recorded = Ending(output=result)
@@ -142,17 +144,15 @@ def _around_first_difference(*texts: str) -> list[str]:
 def _forgotten(body: Body) -> list[str]:
     if body.ending is not None and body.ending.failure is None:
         return body.never_awaited
-    unstarted = body._unstarted
+    unstarted = body.unstarted
     if body.ending is None:
         # It may yet await a call, unless the only references are the body's own and this one.
         calls = [call for call in unstarted if sys.getrefcount(unstarted[call]) <= 2]
     else:
         # A failure may well come between a call and its await. This one came of the call itself.
         calls = list(unstarted) if "coroutine" in _in_words(body.ending) else []
-    methods = {"timer": "sleep", "wait": "wait_for_signal"}
     return [
-        f"ctx.{methods.get(call.kind, call.kind)}({call.name or '...'}) at "
-        + format_site(call.site or body.definition.site)
+        f"{call.text} at {format_site(call.site or body.definition.site)}"
         for call in calls
         if unstarted[call].cr_frame is not None
     ]

@@ -73,5 +73,8 @@ class ReplayCheck:
         return None
 
     def _began_here(self, history: RunHistory) -> bool:
-        started = history._journal[0]
-        return isinstance(started, Event) and self._runtime.made((started.data or {})["nonce"])
+        return any(
+            self._runtime.made((entry.data or {})["nonce"])
+            for entry in history._journal
+            if isinstance(entry, Event) and entry.kind == "started"
+        )

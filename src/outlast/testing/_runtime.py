@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from outlast._engine.runtime import Alarm, Runtime
+from outlast._workflow.definition import Definition
 from outlast.testing._clock import MutableClock
 from outlast.testing._stubs import Stubs
 
@@ -20,6 +21,7 @@ class _NeverRings:
 class VirtualRuntime(Runtime):
     def __init__(self, clock: MutableClock, *, skip_backoff: bool) -> None:
         self.stubs = Stubs()
+        self.on_child: Callable[[Definition], None] = lambda definition: None
         self.moves = 0
         self.moves_of: Counter[str] = Counter()
         self.last_move_at = self.monotonic()
@@ -52,6 +54,9 @@ class VirtualRuntime(Runtime):
 
     def retry_pause_s(self, pause_s: float) -> float:
         return 0.0 if self._skip_backoff else pause_s
+
+    def child_starts(self, definition: Definition) -> None:
+        self.on_child(definition)
 
     def run_advanced(self, run_id: str) -> None:
         self.moves += 1

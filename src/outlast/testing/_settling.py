@@ -47,9 +47,12 @@ class Settler:
                 deadlines.pop(run.id, None)
                 if self._clock.now() < (deadline := _deadline_of(run)) < until:
                     deadlines[run.id] = deadline
-            if not deadlines:
+            times = list(deadlines.values())
+            if (duty_at := engine.next_duty_at()) and self._clock.now() < duty_at < until:
+                times.append(duty_at)
+            if not times:
                 return
-            self._clock.set(now := min(deadlines.values()))
+            self._clock.set(now := min(times))
             deadlines = {run_id: when for run_id, when in deadlines.items() if when > now}
             yield await self.settle(watch)
             moved, moves = engine.runtime.moved_since(moves), engine.runtime.moves

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Self, TypeAlias, TypeVar, Unpack, overload
 
 from outlast._engine import views
 from outlast._engine.engine import Engine, StartOptions
 from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import InvalidOptionError, OutlastError
+from outlast._model.flow import Limit
 from outlast._model.limits import check_count, check_name, printable
 from outlast._model.runs import RawJson, RunResult, Signal
 from outlast._model.status import Status
@@ -40,6 +41,7 @@ def create_test_engine(
     clock: MutableClock | None = None,
     skip_backoff: bool = True,
     store: StoreOption = "memory://",
+    limits: Mapping[str, Limit] | None = None,
     namespace: str = "default",
     patience: Duration = 30,
     check_replay: bool = True,
@@ -66,7 +68,9 @@ def create_test_engine(
             "or store=lambda now: SqliteStore(path, clock=now)."
         )
     runtime = VirtualRuntime(clock, skip_backoff=skip_backoff)
-    engine = EngineUnderTest(built, runtime, Patience(patience_s), namespace)
+    engine = EngineUnderTest(
+        built, runtime, Patience(patience_s), namespace=namespace, limits=limits
+    )
     for each in workflows:
         engine.register(each)
     return TestEngine(engine, clock, check_replay=check_replay, owns_store=callable(store))
@@ -115,11 +119,8 @@ class TestEngine:
 
         A workflow that is not registered yet is registered. The same `id` gives the same run.
         """
-        async with await self._watch() as watch:
-            run = await self._engine.start(workflow, input, **options)
-            await self._settler.settle(watch)
-        await self._check_replays()
-        return self._result_of(await self._engine.row(run.id))
+        run = await self._do(lambda: self._engine.start(workflow, input, **options))
+        return await self._result(run.id)
 
     @overload
     async def signal(
@@ -133,10 +134,38 @@ class TestEngine:
         self, run_id: str, name: Any, payload: object = None, *, id: str | None = None
     ) -> RunResult[Any]:
         """Send a signal, and let the run go on until it ends, is blocked or waits."""
+        await self._do(lambda: self._engine.signal(run_id, name, payload, id=id))
+        return await self._result(run_id)
+
+    async def publish(self, name: str, payload: object = None, *, id: str | None = None) -> None:
+        """Publish an event, and let the runs that it wakes or starts go on."""
+        await self._do(lambda: self._engine.publish(name, payload, id=id))
+
+    async def cancel(self, id: str, *, force: bool = False) -> RunResult[Any]:
+        """Cancel a run, and let it go on until it ends, is blocked or waits."""
+        await self._do(lambda: self._engine.cancel(id, force=force))
+        return await self._result(id)
+
+    async def retry(self, id: str, *, accept_args: bool = False) -> RunResult[Any]:
+        """Retry a run, and let it go on until it ends, is blocked or waits."""
+        await self._do(lambda: self._engine.retry(id, accept_args=accept_args))
+        return await self._result(id)
+
+    async def fork(
+        self, id: str, *, from_step: int | str, new_id: str | None = None
+    ) -> RunResult[Any]:
+        """Fork a run, and let the new one go on until it ends, is blocked or waits."""
+        run = await self._do(lambda: self._engine.fork(id, from_step=from_step, new_id=new_id))
+        return await self._result(run.id)
+
+    async def _do(self, action: Callable[[], Awaitable[Out]]) -> Out:
         async with await self._watch() as watch:
-            await self._engine.signal(run_id, name, payload, id=id)
+            answer = await action()
             await self._settler.settle(watch)
         await self._check_replays()
+        return answer
+
+    async def _result(self, run_id: str) -> RunResult[Any]:
         return self._result_of(await self._engine.row(run_id))
 
     async def settle(self) -> None:

@@ -39,7 +39,7 @@ class EngineUnderTest(Engine):
         store: str | os.PathLike[str] | StateStore,
         runtime: VirtualRuntime,
         patience: Patience,
-        namespace: str,
+        **options: Any,
     ) -> None:
         self.runtime = runtime
         self.patience = patience
@@ -47,15 +47,16 @@ class EngineUnderTest(Engine):
         self.is_over = False
         super().__init__(
             store,
-            namespace=namespace,
             transport=self.handlers,
             lease=_LEASE_S,
             drain_timeout=0,
             _runtime=runtime,
+            **options,
         )
         self._registry = _TestRegistry()
         self.handlers.serve_through(self._settings.handlers)
         self._opening = asyncio.Lock()
+        runtime.on_child = self._serve
 
     @property
     def is_open(self) -> bool:
@@ -76,11 +77,23 @@ class EngineUnderTest(Engine):
                 await self.open()
                 self.patience.start()
 
+    def _serve(self, definition: Definition) -> None:
+        definition = self._registry.registered_as(definition)
+        if self._registry.find(definition.name, definition.version) is not definition:
+            self._add(definition)
+
+    def next_duty_at(self) -> float | None:
+        """When a schedule or a rate next has something to do."""
+        times = (service.next_at for service in self._open_session().services)
+        return min((each for each in times if each is not None), default=None)
+
+    async def _until_changed(self, run_id: str, change: asyncio.Future[None]) -> None:
+        async with self.patience.watch(self.explainer(run_id)):
+            await change
+
     async def start(self, workflow: Any, *args: Any, **options: Any) -> Any:
         if not isinstance(workflow, str):
-            definition = self._registry.resolve(workflow)
-            if self._registry.find(definition.name, definition.version) is not definition:
-                self.register(workflow)
+            self._serve(self._registry.resolve(workflow))
         if not self.is_open:
             await self.ensure_open()
         run = await super().start(workflow, *args, **options)
@@ -148,6 +161,10 @@ class EngineUnderTest(Engine):
         for wait in waits_of(run):
             if wait.kind == "signal":
                 lines.append(f'Send it with await t.signal("{run.id}", "{wait.name}", payload).')
+            elif wait.kind == "event":
+                lines.append(f'Publish it with await t.publish("{wait.name}", payload).')
+            elif wait.kind in ("child", "limit", "concurrency", "singleton"):
+                lines.append("It waits for other runs: see what those wait for in their timelines.")
             elif wait.kind == "remote_step" and not self.handlers.has_handler(wait.name or ""):
                 lines.append(f'Serve it with t.transport.handle("{wait.name}", fn).')
             elif wait.kind != "remote_step":

@@ -1,0 +1,233 @@
+"""The part of `Engine` that reads runs and waits for them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Collection, Iterable
+from typing import Any, TypeVar, overload
+
+from outlast._engine import repair, views
+from outlast._engine.registry import Registry
+from outlast._engine.requests import state_topic
+from outlast._engine.runtime import Runtime
+from outlast._engine.session import Session
+from outlast._engine.waiters import has_reached, run_not_found
+from outlast._model.codec import codec_for
+from outlast._model.durations import Duration, format_seconds, optional_seconds
+from outlast._model.errors import (
+    EngineClosedError,
+    InvalidOptionError,
+    OutlastError,
+    SerializationError,
+    WaitTimeoutError,
+)
+from outlast._model.history import RunHistory, parse_run_history
+from outlast._model.limits import check_count, check_name
+from outlast._model.runs import RunInfo, RunResult, RunSummary
+from outlast._model.status import TERMINAL, Status
+from outlast.stores.contract import RunQuery, StateStore, StoredRun, WorkflowKey
+from outlast.stores.notes import LAST_KEY, after, numbered, stream_topic
+
+T = TypeVar("T")
+
+_AT_REST = TERMINAL | {Status.SUSPENDED, Status.BLOCKED}
+_MAX_LISTED = 10_000
+_VALUES_PER_READ = 500
+_WARN_UNSERVED_AFTER_S = 3.0
+
+logger = logging.getLogger("outlast")
+
+
+class Reading:
+    store: StateStore
+    _registry: Registry
+    _runtime: Runtime
+    _session: Session | None
+    _warnings: set[asyncio.Task[None]]
+
+    def _open_session(self) -> Session:
+        session = self._session
+        if session is None:
+            raise EngineClosedError(
+                "The engine is not open. Use `async with Engine(...) as engine`."
+            )
+        if asyncio.get_running_loop() is not session.facilities.loop:
+            raise EngineClosedError(
+                "The engine is open on another event loop. In a workflow's body, move the call "
+                "into a step; from other threads, use SyncEngine."
+            )
+        return session
+
+    async def wait_for_run(
+        self, id: str, *, terminal: bool = True, timeout: Duration | None = None
+    ) -> RunResult[Any]:
+        """Wait until a run has ended; with `terminal=False`, or is suspended or blocked."""
+        run = await self._wait(
+            check_name(id, "run id"), TERMINAL if terminal else _AT_REST, timeout
+        )
+        return views.result_of(run, self._registry.find(run.workflow, run.version))
+
+    async def get_run(self, id: str) -> RunInfo:
+        """A run, with what it waits for or why it is blocked. Raises `RunNotFoundError`."""
+        run = await self._existing(check_name(id, "run id"))
+        definition = self._registry.find(run.workflow, run.version)
+        return views.info_of(run, await self._served(), definition)
+
+    async def get_history(self, id: str, *, generation: int | None = None) -> RunHistory:
+        """All that a run has recorded, or had when `retry` ended that `generation` of it.
+
+        Raises `RunNotFoundError`.
+        """
+        facilities, run_id = self._open_session().facilities, check_name(id, "run id")
+        loaded = await repair.load(facilities, run_id)
+        if generation is None or generation == loaded.run.ties.generation:
+            return views.history_of(loaded)
+        check_count(generation, "generation", 10**15)
+        text = await self._note(repair.generations_topic(run_id), numbered(generation))
+        if text is None:
+            raise InvalidOptionError(
+                f'Run "{run_id}" has no history of generation {generation}. It is in generation '
+                f"{loaded.run.ties.generation}, and only those that a retry ended are kept."
+            )
+        return parse_run_history(text)
+
+    @overload
+    async def get_state(self, run_id: str, key: str, type: type[T]) -> T | None: ...
+    @overload
+    async def get_state(self, run_id: str, key: str, type: object = ...) -> Any: ...
+    async def get_state(self, run_id: str, key: str, type: object = Any) -> Any:
+        """What the run last gave `ctx.set_state` under that key, or None if it has not."""
+        topic = state_topic(check_name(run_id, "run id"))
+        if (text := await self._note(topic, check_name(key, "state key"))) is None:
+            await self._existing(run_id)
+            return None
+        return _decoded(text, type, f'The state "{key}" of run "{run_id}"')
+
+    async def _note(self, topic: str, key: str) -> str | None:
+        found = await self._open_session().facilities.read_notes(topic, key, after(key), 1)
+        return found[0][1] if found else None
+
+    @overload
+    def stream(self, run_id: str, type: type[T], *, after: int = 0) -> AsyncIterator[T]: ...
+    @overload
+    def stream(self, run_id: str, type: object = ..., *, after: int = 0) -> AsyncIterator[Any]: ...
+    def stream(self, run_id: str, type: object = Any, *, after: int = 0) -> AsyncIterator[Any]:
+        """The values that a run emits, as they come and until it ends.
+
+        `after` skips that many, so a reader that counts can go on where it left off.
+        """
+        if isinstance(after, bool) or not isinstance(after, int) or not 0 <= after < 10**15:
+            raise InvalidOptionError(f"after is {after!r:.40}. Give how many values to skip.")
+        return self._stream(check_name(run_id, "run id"), type, after)
+
+    async def _stream(self, run_id: str, type: object, count: int) -> AsyncIterator[Any]:
+        session = self._open_session()
+        while True:
+            # Before reading, so that nothing can slip in between the read and the wait.
+            with session.waiters.change_of(run_id) as change:
+                run = await self._existing(run_id)
+                if run.ties.emitted <= count:
+                    if run.status.terminal:
+                        return
+                    await self._until_changed(run_id, change)
+                    continue
+            start = numbered(count + 1)
+            read = session.facilities.read_notes
+            for _, text in await read(stream_topic(run_id), start, LAST_KEY, _VALUES_PER_READ):
+                count += 1
+                yield _decoded(text, type, f'Value {count} of the stream of run "{run_id}"')
+
+    async def _until_changed(self, run_id: str, change: asyncio.Future[None]) -> None:
+        await change
+
+    async def list_runs(
+        self,
+        *,
+        status: Status | str | Iterable[Status | str] | None = None,
+        workflow: str | None = None,
+        tag: str | None = None,
+        parent: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[RunSummary]:
+        """Runs, newest first. For the next page, give the last run's id as `after`."""
+        facilities = self._open_session().facilities
+        check_count(limit, "limit", _MAX_LISTED)
+        query = RunQuery(
+            statuses=None if status is None else _statuses(status),
+            workflow=None if workflow is None else check_name(workflow, "workflow name"),
+            tag=None if tag is None else check_name(tag, "tag"),
+            parent=None if parent is None else check_name(parent, "run id"),
+            after=None if after is None else check_name(after, "run id"),
+            limit=limit,
+        )
+        runs = await facilities.ask(lambda: self.store.list_runs(facilities.namespace, query))
+        if after is not None and not runs:
+            await self._existing(after)
+        served = await self._served()
+        return [views.summary_of(run, served) for run in runs]
+
+    async def _existing(self, run_id: str) -> StoredRun:
+        facilities = self._open_session().facilities
+        runs = await facilities.ask(lambda: self.store.get_runs(facilities.namespace, [run_id]))
+        if not runs:
+            raise run_not_found(run_id)
+        return runs[0]
+
+    async def _served(self) -> set[WorkflowKey]:
+        session = self._open_session()
+        facilities, worker = session.facilities, session.worker
+        workers = await facilities.ask(lambda: self.store.live_workers(facilities.namespace))
+        own = () if worker is None or worker.draining else self._registry.keys()
+        return {*own, *(key for each in workers for key in each.workflows)}
+
+    async def _wait(
+        self, run_id: str, statuses: Collection[Status], timeout: Duration | None
+    ) -> StoredRun:
+        waiters = self._open_session().waiters
+        timeout_s = optional_seconds(timeout, "timeout")
+        warning = self._runtime.set_alarm(_WARN_UNSERVED_AFTER_S, lambda: self._warn_soon(run_id))
+        try:
+            if timeout_s is None:
+                return await waiters.wait(run_id, statuses)
+            async with asyncio.timeout(timeout_s):
+                return await waiters.wait(run_id, statuses)
+        except TimeoutError:
+            pass
+        finally:
+            warning.cancel()
+        run = await self._existing(run_id)
+        if has_reached(run, statuses):
+            return run
+        summary = views.summary_of(run, await self._served())
+        raise WaitTimeoutError(f"After {format_seconds(timeout_s or 0)}, {views.describe(summary)}")
+
+    def _warn_soon(self, run_id: str) -> None:
+        async def warn_if_unserved() -> None:
+            try:
+                summary = await self.get_run(run_id)
+            except OutlastError:
+                return  # the wait itself reports it
+            if not summary.served:
+                logger.warning("Still waiting: %s", views.describe(summary))
+
+        if self._session is not None and run_id not in self._session.waiters.held_here:
+            warning = asyncio.create_task(warn_if_unserved())
+            self._warnings.add(warning)
+            warning.add_done_callback(self._warnings.discard)
+
+
+def _decoded(text: str, type: object, what: str) -> Any:
+    try:
+        return codec_for(type).decode(text)
+    except SerializationError as cause:
+        raise SerializationError(f"{what} does not decode: {cause}") from None
+
+
+def _statuses(given: Status | str | Iterable[Status | str]) -> list[Status]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    try:
+        return [Status(str(name).lower()) for name in names]
+    except ValueError:
+        raise InvalidOptionError(
+            f"status is {given!r:.80}. Give one or more of: {', '.join(Status)}."
+        ) from None

@@ -1,0 +1,52 @@
+"""Whether an event's payload has the fields that a wait asks for, and labels to look it up by."""
+
+import hashlib
+from datetime import date, time
+from typing import Any
+
+from outlast._model.codec import UNTYPED
+from outlast._model.errors import SerializationError
+from outlast._model.journal import to_json
+
+
+def plain(encoded: str) -> Any:
+    """As JSON data, so that a UUID matches its text, whichever side had the type."""
+    try:
+        return _plain(UNTYPED.decode(encoded))
+    except SerializationError:
+        return None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=repr)
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value if value - value == 0 else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def matches(wanted: Any, found: Any) -> bool:
+    """A mapping asks only for its own fields, at any depth."""
+    if isinstance(wanted, dict):
+        return not wanted or (
+            isinstance(found, dict)
+            and all(key in found and matches(each, found[key]) for key, each in wanted.items())
+        )
+    return bool(wanted == found) and isinstance(wanted, bool) == isinstance(found, bool)
+
+
+def labels_of(data: Any, path: tuple[str, ...] = ()) -> list[str]:
+    """One for each field with a single value. A payload has all the labels of what it matches."""
+    if isinstance(data, dict):
+        return [label for key, each in data.items() for label in labels_of(each, (*path, key))]
+    return [digest(path, data)] if path and not isinstance(data, list) else []
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(to_json(parts).encode(), digest_size=12).hexdigest()

@@ -1,0 +1,209 @@
+"""From a run's journal to the one that `retry` or `fork` goes on from. It needs no workflow code.
+
+The new journal is a prefix of the old, then what is carried over from the rest.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from outlast._model.carrying import carried_event, carry, keep, kept_command
+from outlast._model.errors import InvalidOptionError
+from outlast._model.journal import (
+    ANSWERED,
+    INERT,
+    Command,
+    Entry,
+    Event,
+    Issued,
+    Marker,
+    step_key,
+    turns_of,
+)
+from outlast._model.ties import child_id
+
+_OUTCOMES = frozenset({"result", "failure", "cancelled", "due", "event"})
+_GOOD = frozenset({"result", "event"})
+_STEPS_NAMED = 20
+
+
+def accepting_args(journal: Sequence[Entry]) -> list[Entry]:
+    """The same journal, with the arguments of the commands that it holds no longer compared."""
+    last = max((entry.n for entry in journal if isinstance(entry, Command)), default=0)
+    return [_with_origin(entry, unchecked=last) for entry in journal]
+
+
+def _with_origin(entry: Entry, **data: object) -> Entry:
+    if isinstance(entry, Event) and entry.kind == "started":
+        return replace(entry, data={**(entry.data or {}), **data})
+    return entry
+
+
+class Rewinding:
+    def __init__(
+        self, run_id: str, journal: Sequence[Entry], mail: Sequence[Event], now: float
+    ) -> None:
+        self._run_id = run_id
+        self._now = now
+        self._continued: list[Entry] = []
+        self._turns: list[tuple[Event, Sequence[Issued]]] = []
+        # By command number:
+        self._commands: dict[int, Command] = {}
+        self._issued_in: dict[int, int] = {}
+        self._keys: dict[int, str] = {}
+        self._outcomes: dict[int, tuple[int, Event]] = {}
+        self._accepted_in: dict[int, int] = {}
+        self._kept: dict[str, Event] = {}  # that no command has taken over
+        self._failed_in: int | None = None
+        self._nonce = ""
+        backlog: dict[tuple[str, int], Event] = {}
+        for event, issued in turns_of(journal):
+            backlog.pop((event.kind, event.n), None)
+            if event.kind not in INERT:
+                self._read_turn(event, issued)
+            elif event.kind == "continued":
+                self._continued = [event]
+            elif event.kind == "kept":
+                self._kept[kept_command(event).key or ""] = event
+            else:
+                carried = carried_event(event)
+                backlog[carried.kind, carried.n] = carried
+        self._unread = [*backlog.values(), *mail]
+        for event in self._unread:
+            if event.kind in _OUTCOMES and event.name in (None, self._nonce):
+                self._outcomes.setdefault(event.n, (len(self._turns), replace(event, name=None)))
+
+    def _read_turn(self, event: Event, issued: Sequence[Issued]) -> None:
+        turn = len(self._turns)
+        self._turns.append((event, issued))
+        if event.kind in ("started", "resumed"):
+            data = event.data or {}
+            self._nonce = data["nonce"]
+            self._keys.update((int(n), key) for n, key in data.get("keys", {}).items())
+        elif event.kind == "accepted":
+            self._accepted_in.setdefault(event.n, turn)
+        elif event.kind in _OUTCOMES:
+            self._outcomes[event.n] = turn, event
+        for entry in issued:
+            if isinstance(entry, Marker):
+                if entry.kind == "failed":
+                    self._failed_in = entry.n
+                continue
+            self._commands[entry.n], self._issued_in[entry.n] = entry, turn
+            self._keys[entry.n] = entry.key or step_key(self._nonce, entry.n)
+            self._kept.pop(self._keys[entry.n], None)
+
+    def for_retry(self, nonce: str) -> list[Entry]:
+        """Cut before the failure, or before the earliest step that was undone."""
+        cancels = (turn for turn, (event, _) in enumerate(self._turns) if event.kind == "cancel")
+        failed_in = next(cancels, len(self._turns)) if self._failed_in is None else self._failed_in
+        undone = self._undone()
+        if undone is None:
+            # Nobody knows whether that undo took effect, so it is finished first.
+            failed_in, undone = len(self._turns), set()
+        cut = min([failed_in, *(self._outcomes[n][0] for n in undone)])
+        # What ran to deal with the failure must run again if there is another.
+        kept = [
+            keep(command, self._keys[n], self._good_value(n), self._now)
+            for n, command in self._cut_off(cut, undone)
+            if not (command.handling and self._issued_in[n] >= failed_in)
+        ]
+        keys = {str(n): step_key(nonce, n) for n in sorted(undone) if self._issued_in[n] < cut}
+        data = {"nonce": nonce, "keys": keys}
+        carried = list(self._carried(cut, undone, _GOOD))
+        return self._journal(cut, self._run_id, data, carried, [*kept, *self._kept.values()])
+
+    def for_fork(self, from_step: int | str, new_id: str, nonce: str, seed: str) -> list[Entry]:
+        """Cut before the turn that issued that step, or before an earlier one that was undone."""
+        first = self._find(from_step)
+        undone = self._undone()
+        if undone is None:
+            raise InvalidOptionError(
+                f'Run "{self._run_id}" is in the middle of an undo, so it is not known which steps '
+                "stand. Wait until it ends, or retry it if it has."
+            )
+        cut = min([self._issued_in[first], *(self._outcomes[n][0] for n in undone)])
+        kept = [
+            keep(command, self._keys[n], value, self._now)
+            for n, command in self._cut_off(cut, undone)
+            if n < first and (value := self._good_value(n)) is not None
+        ]
+        keys = {
+            str(n): key
+            for n, command in self._commands.items()
+            if self._is_open(n, cut) and (key := self._new_key(command, cut, new_id, nonce))
+        }
+        carried = list(self._carried(cut, undone, _OUTCOMES - {"cancelled"}))
+        data = {"nonce": nonce, "keys": keys, "seed": seed, "fork_of": self._run_id}
+        return self._journal(cut, new_id, data, carried, kept)
+
+    def _find(self, step: int | str) -> int:
+        steps = [c for c in self._commands.values() if c.kind in ANSWERED and c.undoes is None]
+        for command in steps:
+            if step in (command.n, command.name):
+                return command.n
+        known = ", ".join(f"{each.n} {each.name}" for each in steps[:_STEPS_NAMED]) or "none"
+        raise InvalidOptionError(
+            f'Run "{self._run_id}" has no step {step!r:.80}. Give the number or the name of one of '
+            f"its steps: {known}{', ...' if len(steps) > _STEPS_NAMED else '.'}"
+        )
+
+    def _undone(self) -> set[int] | None:
+        """None if an undo has no outcome."""
+        undos = [each for each in self._commands.values() if each.undoes in self._outcomes]
+        if any(undo.n not in self._outcomes for undo in undos):
+            return None
+        return {undo.undoes or 0 for undo in undos if self._good_value(undo.n) is not None}
+
+    def _good_value(self, n: int) -> str | None:
+        return self._outcomes[n][1].value if n in self._outcomes else None
+
+    def _is_open(self, n: int, cut: int) -> bool:
+        issued = self._issued_in.get(n, cut) < cut
+        return issued and (n not in self._outcomes or self._outcomes[n][0] >= cut)
+
+    def _cut_off(self, cut: int, undone: set[int]) -> Iterator[tuple[int, Command]]:
+        """The commands past the cut whose effects may stand."""
+        for n, command in self._commands.items():
+            has_effect = command.kind in ANSWERED or command.kind == "event_wait"
+            reversed_ = n in undone or command.undoes in undone
+            if has_effect and not reversed_ and self._issued_in[n] >= cut:
+                yield n, command
+
+    def _carried(self, cut: int, undone: set[int], kinds: frozenset[str]) -> Iterator[Event]:
+        """Signals, and the outcomes of the commands that are open at the cut."""
+        seen: set[int] = set()
+        for event in (*(event for event, _ in self._turns[cut:]), *self._unread):
+            if event.kind == "signal":
+                yield event
+            elif event.kind in kinds and event.n not in undone and self._is_open(event.n, cut):
+                outcome = self._outcomes.get(event.n)
+                if outcome is not None and outcome[1].kind in kinds and event.n not in seen:
+                    seen.add(event.n)
+                    yield outcome[1]
+
+    def _new_key(self, command: Command, cut: int, run_id: str, nonce: str) -> str | None:
+        if command.kind not in ("child", "start_child"):
+            return step_key(nonce, command.n) if command.kind in ANSWERED else None
+        known_to_body = (
+            command.kind == "start_child" and self._accepted_in.get(command.n, cut) < cut
+        )
+        if known_to_body or "id" in (command.args or {}):
+            return None
+        return child_id(run_id, nonce, command.n)
+
+    def _journal(
+        self, cut: int, run_id: str, data: dict[str, Any], carried: list[Event], kept: list[Event]
+    ) -> list[Entry]:
+        prefix: list[Entry] = [
+            entry for event, issued in self._turns[:cut] for entry in (event, *issued)
+        ]
+        if prefix:
+            origin = self._turns[0][0].data or {}
+            last = max((n for n, turn in self._issued_in.items() if turn < cut), default=0)
+            changes: dict[str, object] = {"run_id": origin.get("run_id", self._run_id)}
+            if "unchecked" in origin:
+                changes["unchecked"] = min(origin["unchecked"], last)
+            prefix[0] = _with_origin(prefix[0], **changes)
+            carried.insert(0, Event("resumed", self._now, name=run_id, data=data))
+        return [*self._continued, *prefix, *kept, *carry(carried, self._now)]
