@@ -165,3 +165,25 @@ async def test_finished_and_unknown_runs_refuse_signals(url):
             await engine.signal("done", "item", 1)
         with pytest.raises(RunNotFoundError):
             await engine.signal("nope", "item", 1)
+
+
+async def test_a_run_that_once_had_mail_parks_again_after_a_timer(timed_store, clock):
+    @workflow
+    async def dozing(ctx):
+        await ctx.wait_for_signal("go")
+        await ctx.sleep(DAY)
+        await ctx.wait_for_signal("again")
+
+    async with Engine(timed_store, workflows=[dozing]) as engine:
+        await engine.start(dozing, id="r", signals={"go": None})
+        await reaches(engine, "r", "suspended")
+        clock.now += DAY
+        await engine.resume_due_timers()
+        await until(lambda: _is_waiting_for(engine, "r", "again"))
+        for _ in range(10):
+            await engine.resume_due_timers()
+        assert timed_store.loads == 1
+
+
+async def _is_waiting_for(engine, run_id, name):
+    return [wait.name for wait in (await engine.get_run(run_id)).waiting_for] == [name]

@@ -78,7 +78,7 @@ def test_a_history_comes_back_from_a_file_as_it_was(history, encoding):
         (lambda it: it.update(status="odd"), "damaged"),
         (lambda it: it.pop("input"), 'lacks "input"'),
         (lambda it: it["journal"].pop(0), 'one "started" entry'),
-        (lambda it: it["journal"].append(7), "position 13 .* not an object"),
+        (lambda it: it["journal"].append(7), "position 14 .* not an object"),
         (lambda it: it["journal"][0]["data"].pop("seed"), 'lacks its "seed"'),
         (lambda it: it["journal"][0].update(at=1e300), "malformed field 'at'"),
         (lambda it: it["journal"][2].update(kind="dance"), "unknown kind 'dance'"),

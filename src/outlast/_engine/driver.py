@@ -62,7 +62,7 @@ class Driver:
         self._worker = worker
         self._facilities = facilities
         self._definition = definition
-        self._feed = Feed(facilities, self.effects, requester)
+        self._feed = Feed(facilities, run, self.effects, requester)
         self._load_task: asyncio.Task[tuple[Body, int] | None] | None = None
         self._body: Body | None = None  # None while loading, and once halted
         self._fault: Fault | None = None
@@ -285,7 +285,7 @@ class Driver:
             self._salvage.add(self.effects.outcomes)
             self.effects.outcomes.clear()
             letters = self._salvage.take_letters(self.effects.nonce)
-        self._feed.take_emitted(self.run.id)
+        self._feed.take_emitted()
         summary, release = self._standing()
         unwritten = self._feed.take_unwritten()
         # Mail that did not fit into this write may hold the outcome of a step that is held.
@@ -451,7 +451,8 @@ class Driver:
                 if self._retry_pause_s == LONGEST_PAUSE_S:  # it cannot even be marked as blocked
                     self._worker.waiters.fail(self.run.id, error)
             self._writing, self._leaving = None, False
-            self._salvage.add([*unwritten.outcomes, *self._feed.take_unwritten().outcomes])
+            may_land = isinstance(error, CommitUnknownError)
+            self._salvage.add(self._feed.discard(unwritten, keep_emitted=may_land))
         self._retry = self._facilities.loop.call_later(self._retry_pause_s, self._write_again)
         self._retry_pause_s = next_pause_s(self._retry_pause_s)
 

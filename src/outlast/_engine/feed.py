@@ -19,7 +19,7 @@ from outlast._model.timeline import StepRecord, step_after, step_begun
 from outlast._workflow import faults
 from outlast._workflow.body import Body
 from outlast._workflow.calls import Call, ChildCall, EventWait, StepCall, deadline
-from outlast.stores.contract import Abandon, Emit, Write
+from outlast.stores.contract import Abandon, Emit, StoredRun, Write
 
 # The body runs ahead of the disk by no more than one write of about this size.
 _MAX_UNWRITTEN_ENTRIES = 2_000
@@ -40,13 +40,17 @@ class Unwritten:
 
 
 class Feed:
-    def __init__(self, facilities: Facilities, effects: Effects, requester: Requester) -> None:
+    def __init__(
+        self, facilities: Facilities, run: StoredRun, effects: Effects, requester: Requester
+    ) -> None:
         self.unwritten = Unwritten()
         self.mail_known = 0
         self.needs_poll = False
         self.timer_fired = False
         self.opening: set[int] = set()  # waits for events that the store does not know of yet
         self._facilities = facilities
+        self._run = run
+        self._emits = 0
         self._effects = effects
         self._requester = requester
         self._mail: deque[Mail] = deque()
@@ -70,12 +74,21 @@ class Feed:
         taken, self.unwritten = self.unwritten, Unwritten()
         return taken
 
-    def take_emitted(self, run_id: str) -> None:
+    def take_emitted(self) -> None:
         """What steps have emitted goes into the stream before what follows from their results."""
         emitted = self._effects.emitted
         if emitted:
             values = [emitted.popleft() for _ in range(len(emitted))]
-            self.unwritten.then.append(Emit(run_id, values))
+            self._emits += 1
+            self.unwritten.then.append(Emit(self._run.id, values, (self._run.epoch, self._emits)))
+
+    def discard(self, in_doubt: Unwritten, *, keep_emitted: bool) -> list[Event]:
+        """Drop what a replay will bring again, and give the outcomes, which it will not."""
+        later = self.take_unwritten()
+        if keep_emitted:
+            writes = (*in_doubt.then, *later.then)
+            self.unwritten.then += [w for w in writes if isinstance(w, Emit) and w.mark]
+        return [*in_doubt.outcomes, *later.outcomes]
 
     def run(self, body: Body, mail_as_of: float) -> None:
         """Feed all that is there. On a `Fault`, the event that met it stays where it was."""
@@ -130,7 +143,7 @@ class Feed:
         self._effects.nonce = body.nonce
         # Now and not in the write, where an entry that cannot be encoded would hold up others.
         lines = [to_line(event), *map(to_line, issued)]
-        self.take_emitted(body.run_id)
+        self.take_emitted()
         if (requests := body.made_requests) is not None:
             unwritten.then += list(self._requester.writes_for(body, requests))
             opening = [wait.n for wait, opens, _ in requests.waits if opens]

@@ -25,6 +25,7 @@ class Ties:
     held: bool = False  # behind another run of that key
     delayed_until: float | None = None  # while it is held
     emitted: int = 0  # the length of its stream
+    emit_mark: tuple[int, ...] = ()  # the latest that an `Emit` had
 
     def to_text(self) -> str | None:
         set_fields = {
@@ -52,6 +53,7 @@ def read_ties(text: str | None) -> Ties:
     try:
         found = json.loads(text)
         found["followers"] = tuple(Follower(*each) for each in found.get("followers", ()))
+        found["emit_mark"] = tuple(found.get("emit_mark", ()))
         return Ties(**found)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return NO_TIES

@@ -127,6 +127,7 @@ class Emit:
 
     run_id: str
     values: Sequence[str]
+    mark: tuple[int, ...] | None = None  # `DUPLICATE` unless it is above the last one
 
 
 @dataclass(slots=True, kw_only=True)

@@ -169,7 +169,8 @@ class Plan(Draft):
             self._let_go(head)
             self._wake(head, write.release.wake_at)
             # Compare-and-set on the counter, so that mail which raced this write is not missed.
-            unseen = head.mail_count - own_letters > write.release.mail_known
+            seen = max(write.release.mail_known, head.mail_consumed)
+            unseen = head.mail_count - own_letters > seen
             if unseen and head.status not in DEAF_TO_MAIL:
                 self._make_ready(head)
             if write.singleton is not None and head.ties.singleton is None:
@@ -193,10 +194,12 @@ class Plan(Draft):
     def _emit(self, head: Head, write: Emit) -> Verdict:
         if head.status in TERMINAL:
             return Verdict.FINISHED
-        emitted = head.ties.emitted
+        emitted, mark = head.ties.emitted, write.mark or head.ties.emit_mark
+        if write.mark is not None and mark <= head.ties.emit_mark:
+            return Verdict.DUPLICATE
         for number, value in enumerate(write.values, emitted + 1):
             self.notes.put(stream_topic(head.id), numbered(number), value, head.id)
-        self._tie(head, replace(head.ties, emitted=emitted + len(write.values)))
+        self._tie(head, replace(head.ties, emitted=emitted + len(write.values), emit_mark=mark))
         return Verdict.APPLIED
 
     # Endings
