@@ -15,6 +15,7 @@ from outlast.stores.contract import (
     Delete,
     Emit,
     Join,
+    Leave,
     Letter,
     Release,
     Send,
@@ -153,3 +154,17 @@ def test_a_dead_workers_lock_file_outlasts_a_failed_try_to_free_its_runs(store, 
 
     assert [run.id for run in claim(store, "a", reap=True).runs] == ["x"]  # within the lease
     assert {each.name for each in store.path.with_name("runs.db-workers").iterdir()} == {"a", "b"}
+
+
+def test_a_leaving_workers_lock_file_goes_although_another_writer_comes_next(store, monkeypatch):
+    commit = store._write
+    with contextlib.ExitStack() as held:
+
+        def commit_and_lose_the_lock(*args):
+            result = commit(*args)
+            held.enter_context(write_lock(store.path))
+            return result
+
+        monkeypatch.setattr(store, "_write", commit_and_lose_the_lock)
+        store.commit(Batch("default", "a", [Leave()], may_wait=False))
+    assert [each.name for each in store.path.with_name("runs.db-workers").iterdir()] == ["b"]

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from weakref import WeakSet
 
+_FOLDER_RACES = 3
+
 if sys.platform == "win32":
     import msvcrt
 
@@ -31,7 +33,7 @@ else:
 
 
 class WorkerLocks:
-    """Change locks only inside a write transaction, which keeps other processes from doing so.
+    """Acquire inside a write transaction, so that no reaper meets a file that is not yet locked.
 
     Where a lock cannot be made or read, its worker counts as alive and the lease decides.
     """
@@ -47,8 +49,7 @@ class WorkerLocks:
             return
         self.remove(worker_id)
         try:
-            self._folder.mkdir(exist_ok=True)
-            self._held[worker_id] = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+            self._held[worker_id] = self._create(path)
             locked = _try_lock(self._held[worker_id], probe=False)
         except OSError:
             locked = False
@@ -75,6 +76,17 @@ class WorkerLocks:
         """Let go of the locks but leave their files, as a process that dies does."""
         while self._held:
             os.close(self._held.popitem()[1])
+
+    def _create(self, path: Path) -> int:
+        def create() -> int:
+            self._folder.mkdir(exist_ok=True)
+            return os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+
+        for _ in range(_FOLDER_RACES):
+            # The last worker to leave removes the folder, perhaps just now.
+            with contextlib.suppress(FileNotFoundError, FileExistsError):
+                return create()
+        return create()
 
     def _is_free(self, name: str) -> bool:
         try:

@@ -25,7 +25,6 @@ from outlast.stores.contract import (
     StateStore,
     StoredRun,
     WorkerRecord,
-    WouldWait,
 )
 from outlast.stores.sqlite import borrowing, memory, reads, schema, writes
 from outlast.stores.sqlite.claims import Claims
@@ -157,7 +156,7 @@ class SqliteStore(StateStore):
 
     def commit(self, batch: Batch) -> Committed:
         asked_at = self._clock()
-        struck_off: list[str] = []
+        departed: set[str] = set()
 
         def transaction(db: sqlite3.Connection) -> tuple[Committed, bool]:
             now, changes_before = self._clock(), db.total_changes
@@ -169,14 +168,13 @@ class SqliteStore(StateStore):
                 if isinstance(write, Join):
                     self._join(db, batch, write, now)
                     claims.unblock(write.new_workflows)
+                    departed.discard(batch.sender)
                 elif isinstance(write, Leave):
                     claims.strike_off(batch.sender, died=False)
-                    struck_off.append(batch.sender)
+                    departed.add(batch.sender)
             if batch.claim is not None:
                 if batch.claim.reap:
-                    for worker_id in sorted(self._gone_workers(db, now) - {batch.sender}):
-                        claims.strike_off(worker_id, died=True)
-                        struck_off.append(worker_id)
+                    departed.update(self._reap(db, claims, batch.sender, now))
                 committed.claimed = claims.claim(batch.claim)
             changed = db.total_changes != changes_before
             if changed and self._log is not None:
@@ -184,8 +182,10 @@ class SqliteStore(StateStore):
             return committed, changed
 
         committed, changed = self._write(transaction, batch.may_wait)
-        if struck_off:
-            self._remove_locks(struck_off, batch.may_wait)
+        if self._locks is not None:
+            # Only now: until its runs are free, a worker's file is the proof of its death.
+            for worker_id in departed:
+                self._locks.remove(worker_id)
         if changed:
             self._watcher.notify(batch.sender)
         return committed
@@ -267,29 +267,18 @@ class SqliteStore(StateStore):
             (batch.sender, batch.namespace, now + join.lease_s, to_json(join.workflows)),
         )
 
-    def _gone_workers(self, db: sqlite3.Connection, now: float) -> set[str]:
-        """Finding and freeing share a transaction, so no run can change hands between them."""
-        gone = self._dead_workers()
+    def _reap(self, db: sqlite3.Connection, claims: Claims, reaper: str, now: float) -> set[str]:
+        """Gives the dead. One that only lost its lease keeps its lock file, for it may join again.
+
+        Finding and freeing share a transaction, so no run can change hands between them.
+        """
+        gone = dead = self._dead_workers() - {reaper}
         if now >= self._trust_leases_until:
             expired = db.execute("SELECT id FROM outlast_workers WHERE lease_until < ?", (now,))
-            gone |= {worker_id for (worker_id,) in expired}
-        return gone
-
-    def _remove_locks(self, worker_ids: Sequence[str], wait: bool) -> None:
-        """After the commit that freed their runs: until then a lock's file is the proof of death.
-
-        A file that is left here goes at a later reaping.
-        """
-        if (locks := self._locks) is None:
-            return
-
-        def remove(db: sqlite3.Connection) -> None:
-            rejoined = {worker_id for (worker_id,) in db.execute("SELECT id FROM outlast_workers")}
-            for worker_id in set(worker_ids) - rejoined:
-                locks.remove(worker_id)
-
-        with contextlib.suppress(WouldWait, StoreError):
-            self._write(remove, wait)
+            gone = dead | {worker_id for (worker_id,) in expired}
+        for worker_id in sorted(gone - {reaper}):
+            claims.strike_off(worker_id, died=True)
+        return dead
 
     def _dead_workers(self) -> set[str]:
         return set() if self._locks is None else self._locks.dead_workers()
