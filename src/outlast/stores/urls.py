@@ -13,6 +13,8 @@ _FORMS = (
     "Give a path, sqlite:///relative/path, sqlite:////absolute/path, "
     "postgresql://user@host/database or memory://."
 )
+# Taken for a path, its password would end up in a message or in the name of a file.
+_MEANT_FOR_POSTGRES = re.compile(r"(?i)^\W*(jdbc:)?postgres(ql)?:|(^|\s)(host|dbname|password)=")
 
 
 def store_at(
@@ -46,6 +48,8 @@ def store_at(
         if scheme == "memory" or not rest.startswith("/") or "?" in rest:
             raise InvalidOptionError(f'The "{scheme}://" URL is malformed. {_FORMS}')
         path = rest[1:]
+    elif isinstance(url, str) and _MEANT_FOR_POSTGRES.search(url):
+        raise InvalidOptionError(f"The PostgreSQL URL is malformed. {_FORMS}")
     if path == ":memory:":
         return SqliteStore(clock=clock)
     if not path or "\0" in path:

@@ -10,6 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from outlast._model.errors import InvalidOptionError
+from outlast._model.limits import printable
 
 DEFAULT_SCHEMA = "outlast"
 
@@ -46,7 +47,7 @@ class Address:
         if "PGCONNECT_TIMEOUT" not in os.environ:
             given.setdefault("connect_timeout", _CONNECT_TIMEOUT_S)
         self.parameters = {**_UNLESS_GIVEN, **given, "client_encoding": "UTF8"}
-        self.where = f"PostgreSQL at {parts[2]}" if parts[2] else "PostgreSQL"
+        self.where = f"PostgreSQL at {printable(parts[2])}" if parts[2] else "PostgreSQL"
         self.channel = f"outlast_{self.lock_key('channel') % 2**64:x}"
 
     def lock_key(self, *names: str) -> int:

@@ -36,7 +36,8 @@ _ID_WAIT_AGAIN_S = 0.1
 # end a transaction whose process has stopped talking, or has stopped reading.
 _OPEN = Statement(
     """SELECT set_config('idle_in_transaction_session_timeout', $2::text, true),
-        set_config('tcp_user_timeout', $2::text, true), pg_advisory_xact_lock($1::bigint)"""
+        CASE WHEN version() LIKE '%linux%' THEN set_config('tcp_user_timeout', $2::text, true) END,
+        pg_advisory_xact_lock($1::bigint)"""
 )
 _TIME = Statement(f"SELECT {SERVER_TIME}")
 

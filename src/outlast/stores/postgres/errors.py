@@ -14,6 +14,7 @@ LOCK_TIMEOUT = "55P03"
 IDLE_TOO_LONG = "25P03"
 READ_ONLY = "25006"
 UNIQUE_VIOLATION = "23505"
+TOO_LARGE = "54000"
 _DISK_FULL = "53100"
 _NO_SUCH_TABLE = ("42P01", "3F000")
 _PASSING = ("08", "40", "53", "57", "58", LOCK_TIMEOUT, IDLE_TOO_LONG, READ_ONLY)
@@ -44,10 +45,10 @@ class Refused(Exception):
 class Lost(Exception):
     """The connection broke, or the server fell silent."""
 
-    def __init__(self, reason: str, *, silent: bool = False) -> None:
+    def __init__(self, reason: str, *, silent: bool = False, in_doubt: bool = False) -> None:
         super().__init__(one_line(reason))
         self.silent = silent
-        self.in_doubt = False  # whether a commit had been sent
+        self.in_doubt = in_doubt  # whether a commit had been sent
 
 
 class NotConnected(StoreUnavailableError):

@@ -19,6 +19,8 @@ from outlast.stores.postgres.tables import NEXT_KEY
 from outlast.stores.postgres.transaction import DURABLY
 from outlast.stores.tables import Head
 
+_IDLE = psycopg.pq.TransactionStatus.IDLE
+
 # One statement, so that it is whole even on a connection that commits each.
 _INSERT = command(
     f"""WITH run AS ({writes.insert_runs(NEXT_KEY)} ON CONFLICT ({NAME}) DO NOTHING RETURNING *),
@@ -79,7 +81,10 @@ def insert(
     if isinstance(connection, psycopg.AsyncConnection):
         return _insert_async(connection, address, insertion, lookup)
     # A cursor of the plain kind, whatever the connection's factories would make.
-    with _explained(address), psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
+    with (
+        _explained(connection, address),
+        psycopg.Cursor(connection, row_factory=tuple_row) as cursor,
+    ):
         if cursor.execute(insertion, prepare=False).fetchall():
             return Verdict.APPLIED
         return _taken(cursor.execute(lookup, prepare=False).fetchall())
@@ -88,7 +93,7 @@ def insert(
 async def _insert_async(
     connection: psycopg.AsyncConnection[Any], address: Address, insertion: str, lookup: str
 ) -> Outcome:
-    with _explained(address):
+    with _explained(connection, address):
         async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as cursor:
             await cursor.execute(insertion, prepare=False)
             if await cursor.fetchall():
@@ -102,12 +107,14 @@ def _taken(rows: list[Row]) -> Outcome:
 
 
 @contextlib.contextmanager
-def _explained(address: Address) -> Iterator[None]:
+def _explained(connection: psycopg.BaseConnection[Any], address: Address) -> Iterator[None]:
+    commits = connection.autocommit and connection.pgconn.transaction_status == _IDLE
     try:
         yield
     except psycopg.Error as error:
         if error.sqlstate in CONFLICTS:
             raise  # it is the caller's transaction, and theirs to try again
         reason = one_line(str(error))
-        fault = Lost(reason) if error.sqlstate is None else Refused(error.sqlstate, reason)
-        raise explain(fault, address.where) from None
+        if connection.closed:
+            raise explain(Lost(reason, in_doubt=commits), address.where) from None
+        raise explain(Refused(error.sqlstate or "", reason), address.where) from None

@@ -17,6 +17,7 @@ from outlast.stores.postgres.address import Address
 from outlast.stores.postgres.errors import (
     IDLE_TOO_LONG,
     READ_ONLY,
+    TOO_LARGE,
     Lost,
     Refused,
     not_connected,
@@ -25,6 +26,7 @@ from outlast.stores.postgres.errors import (
 from outlast.stores.postgres.statements import Row, Statement, command, literal, restored
 
 _LOOK_UP_EVERY_S = 0.1  # from a wait, to see whether the store has closed
+_LARGEST_MESSAGE = 500_000_000  # at 1 GB the server hangs up, which would look like an outage
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _BACKEND = command("SELECT pg_backend_pid()")
 
@@ -92,7 +94,10 @@ class Link:
                 values = f"({','.join(map(literal, call.values))})" if call.values else ""
                 texts.append(f"EXECUTE {statement.name}{values}")
             expected.append(call)
-        for result, asked in zip(self._converse(";".join(texts).encode()), expected, strict=False):
+        message = ";".join(texts).encode()
+        if len(message) > _LARGEST_MESSAGE:
+            raise Refused(TOO_LARGE, f"it has {len(message):,} bytes, which is too many")
+        for result, asked in zip(self._converse(message), expected, strict=False):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise self._fault(result, asked.statement if isinstance(asked, Call) else asked)
             if not isinstance(asked, Call):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from outlast.stores.postgres.address import digest
 from outlast.stores.postgres.locks import Locks
-from outlast.stores.postgres.statements import Statement, columns, looked_up
+from outlast.stores.postgres.statements import Row, Statement, columns
 from outlast.stores.postgres.transaction import Transaction
 
 SCAN = Statement(
@@ -21,8 +21,9 @@ _PUT = Statement(
     ON CONFLICT (shelf, key) DO UPDATE SET body = excluded.body, owner = excluded.owner"""
 )
 _REMOVE = Statement(
-    f"""DELETE FROM @outlast_notes n USING unnest($1::uuid[], $2::text[]) c(shelf, key)
-    WHERE {looked_up("n.shelf", "c.shelf")} AND {looked_up("n.key", "c.key")}"""
+    """DELETE FROM @outlast_notes WHERE ctid = ANY(ARRAY(
+        SELECT (SELECT ctid FROM @outlast_notes WHERE shelf = c.shelf AND key = c.key)
+        FROM unnest($1::uuid[], $2::text[]) c(shelf, key))) RETURNING true"""
 )
 
 
@@ -32,11 +33,17 @@ def shelf_of(namespace: str, topic: str) -> str:
 
 class PostgresNotes:
     def __init__(self, transaction: Transaction, namespace: str, locks: Locks) -> None:
-        self.changed = False
         self._transaction = transaction
         self._namespace = namespace
         self._locks = locks
         self._changes: dict[tuple[str, str], tuple[str, str | None] | None] = {}
+        self._has_put = False
+        self._removals: list[list[Row]] = []
+
+    @property
+    def changed(self) -> bool:
+        """Once committed."""
+        return self._has_put or any(self._removals)
 
     def get(self, topic: str, keys: Sequence[str]) -> dict[str, str]:
         return dict(self._read(_GET, topic, list(keys)))
@@ -52,7 +59,6 @@ class PostgresNotes:
 
     def queue_changes(self) -> None:
         changes, self._changes = sorted(self._changes.items()), {}
-        self.changed |= bool(changes)
         put, removed = [], []
         for (topic, key), note in changes:
             shelf = shelf_of(self._namespace, topic)
@@ -61,8 +67,9 @@ class PostgresNotes:
             else:
                 put.append((shelf, key, topic, *note))
         if removed:
-            self._transaction.queue(_REMOVE, *columns(removed))
+            self._removals.append(self._transaction.queue(_REMOVE, *columns(removed)))
         if put:
+            self._has_put = True
             self._transaction.queue(_PUT, self._namespace, *columns(put))
 
     def _read(self, statement: Statement, topic: str, *values: object) -> list[tuple[str, str]]:

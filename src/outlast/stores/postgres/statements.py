@@ -40,11 +40,6 @@ def command(sql: str) -> Statement:
     return Statement(sql, plannable=False)
 
 
-def looked_up(column: str, value: str) -> str:
-    """SQL for a join that can only be done by looking each value up in the column's index."""
-    return f"{column} = ANY(ARRAY[{value}])"
-
-
 def literal(value: object) -> str:
     """Of None, text, a number, a truth value, or a list or tuple of those."""
     if value is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,7 +31,9 @@ _MOST_TRIES = 50
 _BEGIN = command("BEGIN")
 _MARK = command("SET LOCAL outlast.transacting = 'yes'")
 _LIMIT_IDLING = command("SET LOCAL idle_in_transaction_session_timeout = $1")
-_IS_MARKED = command("SELECT current_setting('outlast.transacting', true) = 'yes'")
+_WHAT_BECAME_OF_IT = """SELECT current_setting('outlast.transacting', true) = 'yes',
+    current_setting('transaction_read_only') <> current_setting('default_transaction_read_only')
+    AND current_setting('transaction_read_only')::boolean AND NOT pg_is_in_recovery()"""
 _OWN_ROLE = command("SET LOCAL role TO DEFAULT")
 _FORGET = command("DISCARD ALL")
 _HOLDER = Statement(f"SELECT owner, epoch FROM @outlast_runs WHERE {NAME} = $1::text")
@@ -95,14 +98,11 @@ class Transactor:
 
     def _record(self, transaction: Transaction, batch: Batch, run_id: str, epoch: int) -> bool:
         self._pool.require_open()
-        is_marked = transaction.queue(_IS_MARKED)
         transaction.queue(_OWN_ROLE)
         transaction.queue(_LIMIT_IDLING, milliseconds(self._batches.lease_s(batch.sender)))
         transaction.apply_settings()
         tables = PostgresTables(transaction, batch.namespace, batch.writes, Wanted())
         transaction.send()
-        if is_marked != [(True,)]:
-            raise TransactionFailed(_ended_by_user())
         if [(head.owner, head.epoch) for head in tables.heads([run_id])] != [(batch.sender, epoch)]:
             return False
         plan = Plan(batch, tables, self._batches.clock.now())
@@ -154,6 +154,7 @@ def _do(link: Link, work: Callable[[Any], Letter], idle_s: float) -> Letter:
     connection = link.connection
     assert isinstance(connection, GuardedConnection)
     transaction = Transaction(link)
+    began = time.monotonic()
     transaction.queue(_BEGIN)
     transaction.queue(_MARK)
     transaction.ask(_LIMIT_IDLING, milliseconds(idle_s))
@@ -161,15 +162,12 @@ def _do(link: Link, work: Callable[[Any], Letter], idle_s: float) -> Letter:
     connection.is_lent, connection.met_conflict = True, False
     try:
         letter = work(connection)
-        if not connection.closed and not link.in_transaction:
-            raise _ended_by_user()
-        # Now and not at the commit: under the user's settings, and with the run not yet locked.
-        connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        _check_fit_to_commit(connection)
     except BaseException as error:
         codes = {getattr(each, "sqlstate", None) for each in _chain(error)}
-        if IDLE_TOO_LONG in codes:
-            raise _TryAgain(idled=True) from None
         if connection.closed:
+            if time.monotonic() - began > idle_s:  # the server's reason does not always arrive
+                raise _TryAgain(idled=True) from None
             raise Lost("it broke during a transaction") from None
         if connection.met_conflict or codes.intersection(CONFLICTS):
             raise _TryAgain from None
@@ -188,8 +186,18 @@ def _chain(error: BaseException | None) -> Iterator[psycopg.Error]:
         error = error.__cause__ or error.__context__
 
 
-def _ended_by_user() -> WorkflowCodeError:
-    return WorkflowCodeError(
-        "A transaction's function ended its transaction, so what it wrote may be there without a "
-        "record. Return to commit, or raise to roll back."
-    )
+def _check_fit_to_commit(connection: GuardedConnection) -> None:
+    # Constraints now and not at the commit: under the user's settings, with the run not yet locked.
+    with psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
+        cursor.execute(f"{_WHAT_BECAME_OF_IT}; SET CONSTRAINTS ALL IMMEDIATE", prepare=False)
+        [(is_the_same, is_read_only)] = cursor.fetchall()
+    if not is_the_same:
+        raise WorkflowCodeError(
+            "A transaction's function ended its transaction, so what it wrote may be there without "
+            "a record. Return to commit, or raise to roll back."
+        )
+    if is_read_only:
+        raise WorkflowCodeError(
+            "A transaction's function made it READ ONLY, so its record cannot be written. Leave "
+            "that out, or read in a step."
+        )

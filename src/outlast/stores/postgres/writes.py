@@ -9,7 +9,7 @@ from outlast.stores.postgres import mailboxes
 from outlast.stores.postgres.clock import Clock, time_or
 from outlast.stores.postgres.locks import CHANGING
 from outlast.stores.postgres.schema import NAME, name_of
-from outlast.stores.postgres.statements import Row, Statement, array, columns, looked_up
+from outlast.stores.postgres.statements import Row, Statement, array, columns
 from outlast.stores.postgres.tables import PostgresTables
 from outlast.stores.postgres.transaction import Transaction, lock_timeout_ms, milliseconds
 from outlast.stores.tables import Head
@@ -35,10 +35,11 @@ _INSERT_INPUTS = Statement(
     "INSERT INTO @outlast_inputs SELECT * FROM unnest($1::bigint[], $2::text[])"
 )
 _INSERT_TAGS = Statement("INSERT INTO @outlast_tags SELECT * FROM unnest($1::bigint[], $2::text[])")
+# With a plain equals sign, the planner could walk the whole table to join it.
 _UPDATE_RUNS = Statement(
     f"""UPDATE @outlast_runs r
     SET ({CHANGING}) = ({", ".join(f"c.{name.strip()}" for name in CHANGING.split(","))})
-    FROM unnest({_CHANGING_ARRAYS}) c(key, {CHANGING}) WHERE {looked_up("r.key", "c.key")}"""
+    FROM unnest({_CHANGING_ARRAYS}) c(key, {CHANGING}) WHERE r.key = ANY(ARRAY[c.key])"""
 )
 _INSERT_PAGES = Statement(
     "INSERT INTO @outlast_journal SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[])"
@@ -58,13 +59,13 @@ _CONSUME_MAIL = Statement(
 )
 _CLEAR_JOURNALS = Statement("DELETE FROM @outlast_journal WHERE run = ANY($1::bigint[])")
 _DELETE_RUNS = Statement(
-    f"""WITH runs AS (DELETE FROM @outlast_runs WHERE key = ANY($1::bigint[]) RETURNING key, tags),
+    """WITH runs AS (DELETE FROM @outlast_runs WHERE key = ANY($1::bigint[]) RETURNING key, tags),
         journal AS (DELETE FROM @outlast_journal WHERE run = ANY($1::bigint[])),
         inputs AS (DELETE FROM @outlast_inputs WHERE run = ANY($1::bigint[])),
         mail AS (DELETE FROM @outlast_mail WHERE run = ANY($1::bigint[])),
-        tags AS (
-            DELETE FROM @outlast_tags t USING runs
-            WHERE t.tag = ANY(runs.tags) AND {looked_up("t.run", "runs.key")})
+        tags AS (DELETE FROM @outlast_tags WHERE ctid = ANY(ARRAY(
+            SELECT (SELECT ctid FROM @outlast_tags WHERE tag = given AND run = runs.key)
+            FROM runs, unnest(runs.tags) given)))
     DELETE FROM @outlast_notes WHERE owner = ANY($2::text[]) AND namespace = $3::text"""
 )
 

@@ -1,0 +1,119 @@
+"""What the store asks of PostgreSQL, counted and not timed."""
+
+import time
+
+import psycopg
+import pytest
+
+from outlast.stores.contract import Advance, Batch, Claim, Delete, Edit, RunQuery, Send
+from outlast.stores.values import Letter
+from tests.support.engines import sql
+from tests.support.postgres import JOB, Relay, Store, eventually, finish, start
+from tests.support.services import connect, split_schema
+
+
+def round_trips(relay, call):
+    """Those of the calling thread, which is known by the names of its runs or by its COMMIT."""
+    relay.sent.clear()
+    call()
+    return sum(b"run-" in data or b"COMMIT" in data for data in relay.sent)
+
+
+def test_a_batch_takes_two_round_trips_and_pages_alone_take_one(postgres_url):
+    with Relay(postgres_url) as relay, Store(relay.url) as store:
+        runs = [store.own(f"run-{number}") for number in range(4)]
+        pages = [Advance(run_id=run.id, epoch=run.epoch, page="1") for run in runs]
+        assert round_trips(relay, lambda: store.write(pages[0], sender="a")) == 1
+        assert round_trips(relay, lambda: store.write(*pages[1:], sender="a")) == 1
+        writes = [
+            *(start(f"run-new-{number}", tags=("t",)) for number in range(20)),
+            *(Send(run.id, Letter("1", "")) for run in runs),
+            *map(finish, runs),
+        ]
+        claim = Claim(workflows=JOB, limit=10, reap=True, holding=[run.id for run in runs])
+        assert round_trips(relay, lambda: store.commit(Batch("here", "a", writes, claim))) == 2
+
+
+def test_notifications_stand_for_many_commits_and_pages_send_none(postgres_url):
+    with Store(postgres_url) as store, connect(postgres_url, autocommit=True) as listener:
+        with Relay(postgres_url) as relay, Store(relay.url):
+            eventually(lambda: any(b"LISTEN" in data for data in relay.sent))
+            listener.execute(next(d for d in relay.sent if b"LISTEN" in d)[5:-1])
+
+        def notifications_of(call):
+            with Store(postgres_url) as sender:
+                call(sender)
+            listener.execute("SELECT")
+            return len(list(listener.notifies(timeout=0.05)))
+
+        run = notifications_of(lambda sender: sender.own("x")) and store.run("x")
+
+        def append(sender):
+            for number in range(50):
+                page = Advance(run_id="x", epoch=run.epoch, page="1", page_number=number)
+                sender.write(page, sender="a")
+                sender.write(Edit(lambda desk: desk.notes.remove("t", ["absent"])))
+                sender.claim("a")
+
+        assert notifications_of(append) == 0
+        began = time.monotonic()
+        sent = notifications_of(lambda sender: [sender.write(start(str(n))) for n in range(200)])
+        assert 1 <= sent <= (time.monotonic() - began) / 0.01 + 1
+
+
+@pytest.fixture
+def rows_read(postgres_url):
+    """Gives a function that does something on a new store, and counts the rows that it reads."""
+    schema = split_schema(postgres_url)[1]
+    url = postgres_url.replace("schema=", f"application_name={schema}&schema=")
+
+    def total():
+        # A backend reports its counts as it ends.
+        alive = "SELECT 1 FROM pg_stat_activity WHERE application_name = ?"
+        eventually(lambda: not sql(postgres_url, alive, schema))
+        counts = """SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0))
+            FROM pg_stat_user_tables WHERE schemaname = ? AND relname !~ 'workers|sightings'"""
+        return sql(postgres_url, counts, schema)[0][0] or 0
+
+    def rows_read(call):
+        before = total()
+        with Store(url) as store:
+            call(store)
+        return total() - before
+
+    return rows_read
+
+
+def work_through(store, prefix, count):
+    store.join("a")
+    starts = [start(f"{prefix}-{n}", tags=("t",), letters=[Letter("1", "")]) for n in range(count)]
+    store.write(*starts)
+    store.write(*map(finish, store.claim("a", limit=count, holding=[]).runs), sender="a")
+
+
+def test_plans_made_for_empty_tables_read_little_when_they_are_large(postgres_url, rows_read):
+    def grow_and_work(store):
+        with connect(postgres_url, autocommit=True) as admin:
+            for table in ("runs", "mail", "tags", "inputs", "journal"):
+                admin.execute(f"VACUUM ANALYZE outlast_{table}")
+        for round in range(20):
+            work_through(store, round, 100)
+            store.write(Delete(f"{round}-0"))
+            store.list_runs("here", RunQuery(limit=1))
+            store.list_runs("here", RunQuery(tag="t", limit=1))
+
+    assert 2_000 < rows_read(grow_and_work) < 2_000 * 15
+
+
+def test_claims_read_only_live_rows_while_a_long_transaction_holds_vacuum_back(
+    postgres_url, rows_read
+):
+    def claim_a_few(store):
+        store.write(*(start(f"new-{n}") for n in range(5)))
+        assert len(store.claim("a", reap=True, holding=[]).runs) == 5
+
+    with connect(postgres_url) as report:
+        report.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        report.execute("SELECT 1")
+        rows_read(lambda store: work_through(store, "old", 3_000))
+        assert 5 <= rows_read(claim_a_few) < 100
