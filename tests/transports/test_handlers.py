@@ -5,6 +5,7 @@ import contextvars
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 
@@ -22,6 +23,14 @@ def store(tmp_path):
     store = FaultyStore(tmp_path / "faulty.db")
     yield store
     store.close()
+
+
+def purpose_of(write):
+    if isinstance(write, Edit):
+        return (
+            write.change.func.__name__.strip("_") if isinstance(write.change, partial) else "take"
+        )
+    return None
 
 
 async def test_a_task_waits_for_a_worker_that_starts_later(url, transport):
@@ -85,7 +94,7 @@ async def test_an_offer_that_crosses_its_reply_is_dropped(store, tmp_path):
         await until(lambda: store.get_runs("default", [run.id])[0].wake_at, "the run to park")
         # Its reload knows of no reply, and its offer is held up until the reply is stored.
         engine._open_session().facilities.committer._lanes._credit = -256  # commit on a thread
-        held, go_on = store.hold_once(lambda batch: any(type(w) is Edit for w in batch.writes))
+        held, go_on = store.hold_once(lambda batch: "offer" in map(purpose_of, batch.writes))
         await run.signal("wake")
         await until(held.is_set, "the second offer")
         doubler.gate.set()
@@ -98,19 +107,11 @@ async def test_an_offer_that_crosses_its_reply_is_dropped(store, tmp_path):
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("edit", ["offer", "take", "settle"])
 async def test_a_failed_commit_neither_loses_nor_repeats_a_task(store, edit, fault):
-    owner = {"offer": "offer.", "take": "Server.take_write.", "settle": "Server._store."}[edit]
-
-    def has_the_edit(batch):
-        return any(
-            type(w) is Edit and w.change.__qualname__.startswith(owner) for w in batch.writes
-        )
-
     doubler = Doubler()
-    store.fail_once(fault, lambda batch: has_the_edit(batch) and (edit != "take" or offered))
-    offered = False
+    store.fail_once(fault, lambda batch: edit in map(purpose_of, batch.writes))
     async with Engine(store, workflows=[doubling]) as engine:
         run = await engine.start(doubling, 21)
-        offered = await until(lambda: task_notes(engine), "the offer")
+        await until(lambda: task_notes(engine), "the offer")
         async with Engine(store, handlers=doubler.handlers):
             assert await run.result(timeout=30) == 42
         assert (store.faults, doubler.inputs, task_notes(engine)) == ([fault], [21], [])
@@ -118,8 +119,8 @@ async def test_a_failed_commit_neither_loses_nor_repeats_a_task(store, edit, fau
 
 async def test_a_reply_that_the_store_keeps_refusing_fails_its_step(store):
     def refuse_the_result(batch):
-        cells = [c for w in batch.writes if type(w) is Edit for c in w.change.__closure__]
-        return "refused" if any(getattr(c.cell_contents, "value", 0) for c in cells) else None
+        replies = [write.change.args[0] for write in batch.writes if purpose_of(write) == "settle"]
+        return "refused" if any(reply.value for reply in replies) else None
 
     store.choose = refuse_the_result
     async with Engine(store, workflows=[doubling], handlers=Doubler().handlers) as engine:

@@ -11,6 +11,7 @@ from outlast._model.errors import (
     StoreFullError,
     StoreUnavailableError,
 )
+from outlast.stores.contract import Edited
 from outlast.transports import ledger
 from outlast.transports.contract import RemoteTask
 
@@ -19,10 +20,10 @@ logger = logging.getLogger("outlast")
 
 async def offer(facilities: Facilities, task: RemoteTask) -> None:
     """It outwaits a store that is away, as the run's own writes do."""
-    topic, pause_s = ledger.topic_of(task.name), 0.0
+    pause_s = 0.0
     while True:
         try:
-            if await facilities.edit(lambda desk: ledger.offer(desk, task), topic):
+            if await facilities.committer.write(ledger.offering(task)) == Edited(True):
                 facilities.on_offer(task)
             return
         except (CommitUnknownError, StoreFullError, StoreUnavailableError):
@@ -35,6 +36,6 @@ async def offer(facilities: Facilities, task: RemoteTask) -> None:
 async def withdraw(facilities: Facilities, task: RemoteTask) -> None:
     """The task has an outcome that did not come from a handler, so none need begin it."""
     try:
-        await facilities.edit(lambda desk: ledger.withdraw(desk, task), ledger.topic_of(task.name))
+        await facilities.committer.write(ledger.withdrawing(task))
     except OutlastError as error:
         logger.warning('Could not withdraw remote step "%s": %s', task.name, error)

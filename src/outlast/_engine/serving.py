@@ -169,13 +169,10 @@ class Server:
     async def _store(self, reply: RemoteReply) -> None:
         """The handler has had its effect, so its reply is kept for as long as it takes."""
         task, pause_s, refusals = reply.task, 0.0, 0
-
-        def settle(desk: Desk) -> None:
-            ledger.settle(desk, reply)
-
         while True:
             try:
-                return await self._facilities.edit(settle, ledger.topic_of(task.name))
+                await self._facilities.committer.write(ledger.settling(reply))
+                return
             except StoreError as error:
                 if not pause_s:
                     logger.warning(

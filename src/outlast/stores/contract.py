@@ -180,6 +180,7 @@ class Edit:
 
     change: Callable[[Desk], Any]
     topics: Sequence[str] = ()  # that it is known to read
+    letters: Sequence[tuple[str, str]] = ()  # a run's id and a letter's, that it sends or looks for
 
 
 @dataclass(frozen=True, slots=True)

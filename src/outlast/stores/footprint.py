@@ -33,6 +33,8 @@ def topics_in(writes: Sequence[Write]) -> Iterator[str]:
 def runs_in(writes: Sequence[Write]) -> Iterator[tuple[str, str | None]]:
     """The runs that the writes are known to touch, each with the id of any letter to it."""
     for write in writes:
+        if isinstance(write, Edit):
+            yield from write.letters
         if isinstance(write, Edit | Join | Leave):
             continue
         yield write.run_id, None

@@ -7,11 +7,12 @@ its offer until its reply or its withdrawal, and every rule here is safe to repe
 import json
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from outlast._model.journal import Event, EventKind, to_json
 from outlast._model.mail import outcome_letter
-from outlast.stores.contract import Desk, Send
+from outlast.stores.contract import Desk, Edit, Send
 from outlast.stores.notes import numbered, under
 from outlast.transports.contract import Dispatch, RemoteReply, RemoteTask
 
@@ -45,8 +46,23 @@ def hold_in(body: str) -> Hold:
     return Hold(*json.loads(body))
 
 
-def offer(desk: Desk, task: RemoteTask) -> bool:
-    """Put an attempt in line, in place of any earlier one. False if that changes nothing."""
+def offering(task: RemoteTask) -> Edit:
+    """Put an attempt in line, in place of any earlier one. Gives False if that changes nothing."""
+    return Edit(partial(_offer, task), [topic_of(task.name)], [(task.run_id, _reply_id(task))])
+
+
+def withdrawing(task: RemoteTask) -> Edit:
+    """A handler that has begun goes on, but the task is not given out again."""
+    return Edit(partial(_withdraw, task), [topic_of(task.name)])
+
+
+def settling(reply: RemoteReply) -> Edit:
+    """Mail a reply to its run. The first of any attempt counts, and ends the task."""
+    task = reply.task
+    return Edit(partial(_settle, reply), [topic_of(task.name)], [(task.run_id, _reply_id(task))])
+
+
+def _offer(task: RemoteTask, desk: Desk) -> bool:
     known = _entries(desk, task.name, [task.identity]).get(task.identity)
     if known is not None and known.attempt >= task.attempt:
         return False
@@ -69,8 +85,7 @@ def offer(desk: Desk, task: RemoteTask) -> bool:
     return True
 
 
-def withdraw(desk: Desk, task: RemoteTask) -> None:
-    """A handler that has begun goes on, but the task is not given out again."""
+def _withdraw(task: RemoteTask, desk: Desk) -> None:
     for identity, entry in _entries(desk, task.name, [task.identity]).items():
         _strike(desk, task.name, identity, entry)
 
@@ -124,10 +139,9 @@ def free(desk: Desk, holds: Iterable[Hold]) -> list[Dispatch]:
     return freed
 
 
-def settle(desk: Desk, reply: RemoteReply) -> None:
-    """Mail a reply to its run. The first of any attempt counts, and ends the task."""
+def _settle(reply: RemoteReply, desk: Desk) -> None:
     task = reply.task
-    withdraw(desk, task)
+    _withdraw(task, desk)
     kind: EventKind = "result" if reply.failure is None else "failure"
     outcome = Event(
         kind, 0.0, task.number, attempt=task.attempt, data=reply.failure, value=reply.value
