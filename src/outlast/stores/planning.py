@@ -267,7 +267,7 @@ class Plan(Draft):
         others = tuple(each for each in head.ties.followers if each != follower)
         if isinstance(write, Follow):
             self._tie(head, replace(head.ties, followers=(*others, follower)))
-        elif _is_awaited_by(follower.run_id, head):
+        elif head.parent == follower.run_id:  # detached too: its handle is awaited or cancelled
             return self._cancel(head, answer_id, force=False)
         else:
             self._tie(head, replace(head.ties, followers=others))

@@ -151,15 +151,15 @@ class TieCases:
 
     @case
     @staticmethod
-    def test_abandon_cancels_only_an_awaited_child(s: Bench) -> None:
+    def test_abandon_cancels_only_the_followers_own_child(s: Bench) -> None:
         parent = s.own("parent")
         s.write(_child("child", 1), start("other"), start("own", parent="parent", detached=True))
         s.write(Follow("other", _command(2)), Follow("own", _command(3)))
         runs = [s.take(run_id) for run_id in ("child", "other", "own")]
         s.write(advance(parent, then=[Abandon(r.id, _command(n)) for n, r in enumerate(runs, 1)]))
-        assert [_kinds(s, run.id) for run in runs] == [["cancel"], [], []]
+        assert [_kinds(s, run.id) for run in runs] == [["cancel"], [], ["cancel"]]
         s.write(*map(end, runs))
-        assert _endings(s) == [(2, "cancelled"), (3, "cancelled"), (1, "1")]
+        assert _endings(s) == [(2, "cancelled"), (1, "1"), (3, "1")]
 
     @case
     @staticmethod
