@@ -1,6 +1,8 @@
 import asyncio
+from functools import partial
 
 from outlast import current_step, workflow
+from outlast.stores.contract import Edit
 from outlast.stores.notes import LAST_KEY
 from outlast.transports import ledger
 from tests.support.waiting import until
@@ -41,3 +43,10 @@ def task_notes(engine):
     return [
         key for t in topics for key, _ in engine.store.read_notes("default", t, "", LAST_KEY, 999)
     ]
+
+
+def purpose_of(write):
+    """What a write does to the ledger, if anything."""
+    if not (isinstance(write, Edit) and any(topic.startswith("tasks/") for topic in write.topics)):
+        return None
+    return write.change.func.__name__.strip("_") if isinstance(write.change, partial) else "take"

@@ -5,17 +5,15 @@ import contextvars
 import subprocess
 import sys
 import threading
-from functools import partial
 
 import pytest
 
 from outlast import Engine, InvalidOptionError, SyncEngine, current_step, workflow
-from outlast.stores.contract import Edit
 from outlast.transports import MemoryTransport, RedisTransport
 from tests.support.engines import reaches
 from tests.support.faulty_store import FAULTS, FaultyStore
 from tests.support.waiting import until
-from tests.transports.support import Doubler, doubling, fan, task_notes
+from tests.transports.support import Doubler, doubling, fan, purpose_of, task_notes
 
 
 @pytest.fixture
@@ -23,14 +21,6 @@ def store(tmp_path):
     store = FaultyStore(tmp_path / "faulty.db")
     yield store
     store.close()
-
-
-def purpose_of(write):
-    if isinstance(write, Edit):
-        return (
-            write.change.func.__name__.strip("_") if isinstance(write.change, partial) else "take"
-        )
-    return None
 
 
 async def test_a_task_waits_for_a_worker_that_starts_later(url, transport):
@@ -281,9 +271,10 @@ async def test_an_engine_without_handlers_or_remote_steps_leaves_the_notes_alone
     store.read_notes = None
     tasks_before = asyncio.all_tasks()
     async with Engine(store, workflows=[local]) as engine:
-        assert asyncio.all_tasks() == tasks_before
         assert await engine.run(local) == 1
-    assert not any(batch.report_ready or Edit in map(type, batch.writes) for batch in store.batches)
+        await until(lambda: asyncio.all_tasks() == tasks_before, "no task to be left")
+    assert not any(batch.report_ready for batch in store.batches)
+    assert not any(purpose_of(write) for batch in store.batches for write in batch.writes)
 
 
 @pytest.mark.parametrize(

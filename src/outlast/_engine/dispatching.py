@@ -75,8 +75,8 @@ class Dispatching:
     def _serve(self) -> None:
         if self._server is not None:
             self._server.intake.sweep()
-        elif not self._stopping:
-            self._server = Server(self._facilities, self._tasks)
+        elif self._worker is not None and not self._stopping:
+            self._server = Server(self._facilities, self._tasks, self._worker.waiters)
             self._intakes.append(self._server.intake)
 
     def _sweep(self) -> None:

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from outlast._engine import errands, remote
 from outlast._engine.attempt import Attempt
@@ -18,7 +17,8 @@ from outlast._model.ties import Follower
 from outlast._workflow.calls import StepCall
 from outlast._workflow.definition import Definition
 from outlast._workflow.steps import StepInfo
-from outlast.stores.contract import StoredRun
+from outlast.stores.contract import Edit, StoredRun
+from outlast.transports import ledger
 from outlast.transports.contract import RemoteTask
 
 
@@ -37,7 +37,8 @@ class Effects:
         self.emitted: deque[str] = deque()  # by steps, from any thread
         self.attempts: dict[int, Attempt] = {}
         self.errands: dict[int, asyncio.Task[Event]] = {}
-        self.dispatches: set[asyncio.Task[None]] = set()
+        self.dispatches: dict[int, asyncio.Task[None]] = {}  # offers under way
+        self.withdrawals: list[Edit] = []  # for the write that records their steps' outcomes
         self.gate: Gate | None = None  # made for the first step that is under a limit
         self.interrupted = False  # a step stopped with no outcome, so it must run again
         self.disturbed: StepCall | None = None  # someone else cancelled it, as a closing loop does
@@ -97,8 +98,9 @@ class Effects:
         self._record_cancelled(call)
 
     def withdraw_task(self, call: StepCall) -> None:
-        if call.may_have_begun:
-            self._dispatch(remote.withdraw(self._facilities, self._task_of(call)))
+        if call.n in self.dispatches:
+            self.dispatches[call.n].cancel()  # or it could land after its withdrawal
+        self.withdrawals.append(ledger.withdrawing(self._task_of(call)))
 
     def await_commit(self) -> None:
         """A write is leaving, and it records all that is held."""
@@ -125,7 +127,7 @@ class Effects:
         self.stop()
         for attempt in self.attempts.values():
             attempt.interrupt()
-        for task in (*self.dispatches, *self.errands.values()):
+        for task in (*self.dispatches.values(), *self.errands.values()):
             task.cancel()
 
     def _begin(self, call: StepCall) -> None:
@@ -145,7 +147,7 @@ class Effects:
             self._undo_behind_stragglers = call  # nor does an undo overtake it
         elif call.kind == "remote_step":
             call.may_have_begun = True
-            self._dispatch(remote.offer(self._facilities, self._task_of(call)))
+            self._dispatch(call)
         elif call.function is None:
             self._begin_errand(call)
         elif not self._is_limited(call) or self._gate().admits(call):
@@ -255,11 +257,14 @@ class Effects:
             input=call.input,
         )
 
-    def _dispatch(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        dispatch = self._facilities.loop.create_task(coroutine)
-        self.dispatches.add(dispatch)
-        dispatch.add_done_callback(self._dispatched)
+    def _dispatch(self, call: StepCall) -> None:
+        if call.n in self.dispatches:
+            self.dispatches[call.n].cancel()  # that of an earlier attempt
+        offer = remote.offer(self._facilities, self._task_of(call))
+        self.dispatches[call.n] = dispatch = self._facilities.loop.create_task(offer)
+        dispatch.add_done_callback(lambda _: self._dispatched(call, dispatch))
 
-    def _dispatched(self, dispatch: asyncio.Task[None]) -> None:
-        self.dispatches.discard(dispatch)
+    def _dispatched(self, call: StepCall, dispatch: asyncio.Task[None]) -> None:
+        if self.dispatches.get(call.n) is dispatch:
+            del self.dispatches[call.n]
         self._on_change()

@@ -72,6 +72,8 @@ class Feed:
 
     def take_unwritten(self) -> Unwritten:
         taken, self.unwritten = self.unwritten, Unwritten()
+        taken.then += self._effects.withdrawals
+        self._effects.withdrawals.clear()
         return taken
 
     def take_emitted(self) -> None:

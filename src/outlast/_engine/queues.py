@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -15,9 +14,6 @@ T = TypeVar("T")
 _PER_ENQUEUE = 1_000
 _PER_TAKE = 256
 _CALL_S = 10.0  # for a queue that does not bound its own calls
-_COMPLAIN_EVERY_S = 10.0
-
-logger = logging.getLogger("outlast")
 
 
 class Chore:
@@ -65,7 +61,6 @@ class Link:
         self.sending = Chore(facilities, self._send_all)
         self._facilities = facilities
         self._unsent: list[Dispatch] = []
-        self._complain_at = 0.0
 
     def send(self, dispatches: Iterable[Dispatch]) -> None:
         """Whatever comes during one enqueue forms the next. What fails is left for the poll."""
@@ -84,12 +79,8 @@ class Link:
         try:
             yield
         except Exception as error:
-            if (now := self._facilities.runtime.monotonic()) >= self._complain_at:
-                self._complain_at = now + _COMPLAIN_EVERY_S
-                logger.warning(
-                    "The transport failed, so work goes by the database until it is back. %s",
-                    str(error) or type(error).__name__,
-                )
+            consequence = "The transport failed, so work goes by the database until it is back."
+            self._facilities.complain(consequence, error)
 
 
 async def bounded(call: Awaitable[T]) -> T:

@@ -1,7 +1,6 @@
-"""A run's side of remote steps: entering tasks in the ledger, and taking them out."""
+"""A run's side of remote steps: entering tasks in the ledger."""
 
 import asyncio
-import logging
 
 from outlast._engine.facilities import Facilities
 from outlast._engine.pauses import next_pause_s
@@ -11,31 +10,25 @@ from outlast._model.errors import (
     StoreFullError,
     StoreUnavailableError,
 )
-from outlast.stores.contract import Edited
+from outlast.stores.contract import Edit, Edited, Outcome
 from outlast.transports import ledger
 from outlast.transports.contract import RemoteTask
 
-logger = logging.getLogger("outlast")
-
 
 async def offer(facilities: Facilities, task: RemoteTask) -> None:
-    """It outwaits a store that is away, as the run's own writes do."""
+    try:
+        if await write_patiently(facilities, ledger.offering(task)) == Edited(True):
+            facilities.on_offer(task)
+    except OutlastError as error:
+        facilities.complain("A remote step will be offered again later.", error)
+
+
+async def write_patiently(facilities: Facilities, edit: Edit) -> Outcome:
+    """Outwait a store that is away or full, as a run's own writes do."""
     pause_s = 0.0
     while True:
         try:
-            if await facilities.committer.write(ledger.offering(task)) == Edited(True):
-                facilities.on_offer(task)
-            return
-        except (CommitUnknownError, StoreFullError, StoreUnavailableError):
-            await asyncio.sleep(pause_s := next_pause_s(pause_s))
-        except OutlastError as error:
-            logger.warning('Will offer remote step "%s" again later: %s', task.name, error)
-            return
-
-
-async def withdraw(facilities: Facilities, task: RemoteTask) -> None:
-    """The task has an outcome that did not come from a handler, so none need begin it."""
-    try:
-        await facilities.committer.write(ledger.withdrawing(task))
-    except OutlastError as error:
-        logger.warning('Could not withdraw remote step "%s": %s', task.name, error)
+            return await facilities.committer.write(edit)
+        except (CommitUnknownError, StoreFullError, StoreUnavailableError) as error:
+            facilities.complain("The worker will keep trying to write.", error)
+        await asyncio.sleep(pause_s := next_pause_s(pause_s))

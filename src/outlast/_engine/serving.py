@@ -12,9 +12,11 @@ from outlast._engine import threads
 from outlast._engine.facilities import Facilities
 from outlast._engine.pauses import next_pause_s
 from outlast._engine.queues import Chore, Intake, Link
+from outlast._engine.remote import write_patiently
+from outlast._engine.waiters import Waiters
 from outlast._model.errors import EngineClosedError, OutlastError, StoreError
 from outlast._model.failures import record_failure
-from outlast.stores.contract import Desk, Edit, Edited, Emit, Outcome
+from outlast.stores.contract import Desk, Edit, Edited, Outcome
 from outlast.stores.notes import LAST_KEY, after
 from outlast.transports import ledger
 from outlast.transports.contract import Dispatch, RemoteReply, RemoteTask
@@ -30,10 +32,11 @@ logger = logging.getLogger("outlast")
 
 
 class Server:
-    def __init__(self, facilities: Facilities, link: Link | None) -> None:
+    def __init__(self, facilities: Facilities, link: Link | None, waiters: Waiters) -> None:
         self.intake = Intake(facilities, link, self)
         self._facilities = facilities
         self._link = link
+        self._waiters = waiters
         self._handlers = handlers = facilities.settings.handlers
         self._threads = facilities.runtime.threads("outlast-handler", handlers.limit)
         self._peeking = Chore(facilities, self._peek)
@@ -150,9 +153,10 @@ class Server:
         self.intake.carry_on()
 
     async def _serve(self, task: RemoteTask) -> None:
-        handler, stream = self._handlers.by_name[task.name], _Stream(self._facilities, task.run_id)
+        handler, offload = self._handlers.by_name[task.name], self._handlers.offload
+        stream = _Stream(self._facilities, task, self._waiters)
         try:
-            reply = await answer(task, handler, self._handlers.offload or self._on_thread)
+            reply = await answer(task, handler, offload or self._on_thread, stream.emit)
             # As after a crash: an error that being cut off may have caused is not the outcome.
             if not (self._cut_off and reply.failure is not None):
                 await stream.flush()
@@ -168,19 +172,15 @@ class Server:
 
     async def _store(self, reply: RemoteReply) -> None:
         """The handler has had its effect, so its reply is kept for as long as it takes."""
-        task, pause_s, refusals = reply.task, 0.0, 0
+        refusals, pause_s = 0, 0.0
         while True:
             try:
-                await self._facilities.committer.write(ledger.settling(reply))
+                await write_patiently(self._facilities, ledger.settling(reply))
                 return
             except StoreError as error:
-                if not pause_s:
-                    logger.warning(
-                        'Will keep trying to store a reply of "%s". %s', task.name, error
-                    )
-                refusals += type(error) is StoreError
-                if refusals == _REFUSALS_BORNE:
-                    reply = RemoteReply(task, failure=record_failure(error))
+                self._facilities.complain("The store refused a handler's reply.", error)
+                if (refusals := refusals + 1) == _REFUSALS_BORNE:
+                    reply = RemoteReply(reply.task, failure=record_failure(error))
             await asyncio.sleep(pause_s := next_pause_s(pause_s))
 
     # Stopping
@@ -214,9 +214,10 @@ class Server:
 class _Stream:
     """What one handler emits, on its way to its run's stream."""
 
-    def __init__(self, facilities: Facilities, run_id: str) -> None:
+    def __init__(self, facilities: Facilities, task: RemoteTask, waiters: Waiters) -> None:
         self._facilities = facilities
-        self._run_id = run_id
+        self._task = task
+        self._waiters = waiters
         self._values: deque[str] = deque()
         self._writing = Chore(facilities, self._write)
         self._closed = False
@@ -236,11 +237,14 @@ class _Stream:
             await self._writing.task
 
     async def _write(self) -> None:
+        facilities, task = self._facilities, self._task
         if values := [self._values.popleft() for _ in range(len(self._values))]:
             try:
-                await self._facilities.committer.write(Emit(self._run_id, values))
+                edit = ledger.emitting(task, values, facilities.runtime.token())
+                await write_patiently(facilities, edit)
             except OutlastError as error:
-                logger.warning('Run "%s" lost values that were emitted. %s', self._run_id, error)
+                logger.warning('Run "%s" lost values that were emitted. %s', task.run_id, error)
+            self._waiters.changed(task.run_id)
 
     def close(self) -> None:
         self._closed = True

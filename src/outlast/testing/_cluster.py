@@ -136,7 +136,8 @@ class Cluster:
         await engine._shut_down(session)
         self._store.heartbeat(session.facilities.id, -1)
         for other in self._sessions.values():
-            other._hint()
+            if other.facilities.id not in self._store.deaf:
+                other._hint()
 
     # Time
 
@@ -179,12 +180,18 @@ class Cluster:
         return result.output
 
     async def parked(self, run_id: str) -> None:
-        def is_parked() -> bool:
-            workers = filter(None, (session.worker for session in self._sessions.values()))
-            in_memory = any(run_id in worker.drivers for worker in workers)
-            return self.row(run_id).status is Status.SUSPENDED and not in_memory
+        await self.until(
+            lambda: self.put_away(run_id) and self.row(run_id).status is Status.SUSPENDED,
+            f'run "{run_id}" to be put away',
+        )
 
-        await self.until(is_parked, f'run "{run_id}" to be put away')
+    def put_away(self, run_id: str) -> bool:
+        """End its stay in memory, as an alarm would. True once no worker has it."""
+        workers = filter(None, (session.worker for session in self._sessions.values()))
+        drivers = [worker.drivers[run_id] for worker in workers if run_id in worker.drivers]
+        for driver in drivers:
+            asyncio.get_running_loop().call_soon(driver.park)
+        return not drivers
 
     # What went through the queue
 

@@ -1,4 +1,4 @@
-"""Runs a handler on a task, the same way for every transport."""
+"""Runs a handler on a task, and makes a reply of whatever happens."""
 
 import asyncio
 import inspect
@@ -14,9 +14,11 @@ from outlast.transports.contract import Handler, RemoteReply, RemoteTask
 Offload: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
-async def answer(task: RemoteTask, handler: Handler, offload: Offload) -> RemoteReply:
+async def answer(
+    task: RemoteTask, handler: Handler, offload: Offload, emit: Callable[[str], None]
+) -> RemoteReply:
     """Call it in a task of its own, for which it sets `current_step()`."""
-    CURRENT_STEP.set(StepInfo(task.run_id, task.name, task.attempt, task.key))
+    CURRENT_STEP.set(StepInfo(task.run_id, task.name, task.attempt, task.key, emit))
     try:
         arguments = _arguments(task, handler)
         if is_async(handler):

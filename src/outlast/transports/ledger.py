@@ -5,14 +5,14 @@ its offer until its reply or its withdrawal, and every rule here is safe to repe
 """
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from outlast._model.journal import Event, EventKind, to_json
 from outlast._model.mail import outcome_letter
-from outlast.stores.contract import Desk, Edit, Send
+from outlast.stores.contract import Desk, Edit, Emit, Send
 from outlast.stores.notes import numbered, under
 from outlast.transports.contract import Dispatch, RemoteReply, RemoteTask
 
@@ -36,6 +36,7 @@ class _Entry:
     attempt: int
     place: str  # its key in the line, which it keeps through all attempts
     worker: str | None = None
+    emitted: str | None = None  # the token of the last values that a handler emitted
 
 
 def topic_of(name: str) -> str:
@@ -54,6 +55,11 @@ def offering(task: RemoteTask) -> Edit:
 def withdrawing(task: RemoteTask) -> Edit:
     """A handler that has begun goes on, but the task is not given out again."""
     return Edit(partial(_withdraw, task), [topic_of(task.name)])
+
+
+def emitting(task: RemoteTask, values: Sequence[str], token: str) -> Edit:
+    """Add to the run's stream, once for each token, unless the task has ended."""
+    return Edit(partial(_emit, task, values, token), [topic_of(task.name)])
 
 
 def settling(reply: RemoteReply) -> Edit:
@@ -137,6 +143,13 @@ def free(desk: Desk, holds: Iterable[Hold]) -> list[Dispatch]:
             _line_up(desk, name, identity, entry)
             freed.append(Dispatch(name, identity))
     return freed
+
+
+def _emit(task: RemoteTask, values: Sequence[str], token: str, desk: Desk) -> None:
+    entry = _entries(desk, task.name, [task.identity]).get(task.identity)
+    if entry is not None and entry.emitted != token:
+        desk.apply([Emit(task.run_id, values)])
+        _put(desk, task.name, task.identity, replace(entry, emitted=token))
 
 
 def _settle(reply: RemoteReply, desk: Desk) -> None:

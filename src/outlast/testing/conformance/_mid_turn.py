@@ -71,6 +71,7 @@ async def _play(cluster: Cluster, wait: Wait, death: Death) -> None:
     elif death == "the child's engine":
         await cluster.kill(childs)
     turn_may_end.set()
+    await cluster.until(lambda: cluster.put_away("parent"), "the parent's turn to end")
     expect(await cluster.output(client, "parent"), [7], "The parent's output")
     expect(len(children), 1, "How often the child's step ran")
     cluster.expect_dispatched("parent", times=2)
