@@ -159,12 +159,17 @@ class Transaction:
         claimed.next_wake_at = min(
             (each.wake_at for each in asleep if not each.ready), default=None
         )
+
+        def is_named(head):
+            parent = runs.get(head.parent) if claim.descendants else None
+            return head.id in claim.only or (parent is not None and is_named(parent.head))
+
         due = [
             head
             for head in sorted(self.heads, key=lambda head: (-head.priority, head.key))
             if head.ready
             and (head.workflow, head.version) in claim.workflows
-            and (claim.only is None or head.id in claim.only)
+            and (claim.only is None or is_named(head))
         ]
         for head in due[: claim.limit]:
             run = runs[head.id].stored().as_claimed(self.now)

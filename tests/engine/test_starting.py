@@ -307,3 +307,31 @@ async def test_a_worker_for_named_runs_leaves_the_others_alone(url):
         other = await engine.start(doubling, 1, priority=9)
         assert await engine.run(doubling, 2, id="mine") == 4
         assert await other.status() == "pending"
+
+
+async def test_a_worker_for_named_runs_takes_their_descendants_and_no_others(url):
+    @workflow
+    async def tree(ctx, depth: int) -> int:
+        return 1 + (sum(await ctx.all(tree, [depth - 1] * 2)) if depth else 0)
+
+    async with Engine(url, workflows=[tree], only_runs=["mine"]) as engine:
+        other = await engine.start(tree, 1, priority=9)
+        mine = await engine.start(tree, 3, id="mine")
+        assert await mine.result(timeout=10) == 15
+        assert await other.status() == "pending"
+
+
+async def test_an_engine_with_other_options_keeps_the_rest_and_its_workflows(url):
+    class Greeter:
+        def __init__(self, greeting):
+            self.greeting = greeting
+
+        async def run(self, ctx):
+            return await ctx.remote_step("shout", self.greeting)
+
+    original = Engine(url, handlers={"shout": str.upper}, namespace="a")
+    original.register(Greeter, version="2", factory=lambda cls: cls("hello"))
+    async with original.with_options(namespace="b") as engine:
+        assert await engine.run("Greeter") == "HELLO"
+    assert engine.workflows == [("Greeter", "2")]
+    assert (original.options["namespace"], engine.options["namespace"]) == ("a", "b")

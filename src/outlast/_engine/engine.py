@@ -89,6 +89,7 @@ class Engine(Steering):
         on_step: Callable[[str, StepRecord], None] | None = None,
         _runtime: Runtime | None = None,
     ) -> None:
+        self._options = {name: value for name, value in locals().items() if name != "self"}
         self._runtime = _runtime or Runtime()
         self._settings = Settings(
             namespace=check_name(namespace, "namespace"),
@@ -146,6 +147,26 @@ class Engine(Steering):
         if self._session is not None and self._session.worker is not None:
             self._session.worker.membership.refresh()
             self._session.attend()
+
+    @property
+    def workflows(self) -> list[tuple[str, str]]:
+        """The name and version of each workflow that it serves."""
+        return [(each.name, each.version) for each in self._registry.all()]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """What it was made with, by name, with defaults for the rest."""
+        return {name: value for name, value in self._options.items() if name[0] != "_"}
+
+    def with_options(self, **options: Any) -> "Engine":
+        """Another engine, not yet open, with these options in place of its own.
+
+        It serves what is registered here, and any `workflows` among the options.
+        """
+        engine = Engine(**{**self._options, "workflows": (), **options})
+        for definition in self._registry.all():
+            engine._add(definition)
+        return engine
 
     # Opening and closing
 
@@ -237,11 +258,12 @@ class Engine(Steering):
         if connection is not None:
             inserted = self._insert(connection, start)
             outcome = await inserted if inspect.isawaitable(inserted) else inserted
-        else:
-            outcome = await self._open_session().facilities.committer.write(start)
+            messages.require_inserted(outcome, start, definition)
+            return Run(self, start.run_id, definition)
+        outcome = await self._open_session().facilities.committer.write(start)
         if isinstance(outcome, StoredRun):
             messages.require_same_start(outcome, start, definition)
-            for letter in start.letters if connection is None else ():
+            for letter in start.letters:
                 committer = self._open_session().facilities.committer
                 messages.require_sent(outcome.id, await committer.write(Send(outcome.id, letter)))
         return Run(self, start.run_id, definition)

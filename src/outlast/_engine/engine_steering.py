@@ -21,31 +21,35 @@ class Steering(Reading):
     @overload
     async def signal(
         self, run_id: str, name: Signal[In], payload: In | RawJson, *, id: str | None = None
-    ) -> None: ...
+    ) -> bool: ...
     @overload
     async def signal(
         self, run_id: str, name: str, payload: object = None, *, id: str | None = None
-    ) -> None: ...
+    ) -> bool: ...
     async def signal(
         self, run_id: str, name: str | Signal[Any], payload: object = None, *, id: str | None = None
-    ) -> None:
-        """Send a signal, durably. It is kept until the run waits for it. One `id` counts once."""
+    ) -> bool:
+        """Send a signal, durably. It is kept until the run waits for it.
+
+        One `id` counts once: False if it had been sent.
+        """
         committer = self._open_session().facilities.committer
         signal_id = self._runtime.token() if id is None else check_name(id, "signal id")
         letter = signal_letter(signal_id, *encode_signal(name, payload))
         send = Send(check_name(run_id, "run id"), letter)
-        messages.require_sent(run_id, await committer.write(send))
+        messages.require_sent(run_id, verdict := await committer.write(send))
+        return id is None or verdict is not Verdict.DUPLICATE
 
-    async def publish(self, name: str, payload: object = None, *, id: str | None = None) -> None:
+    async def publish(self, name: str, payload: object = None, *, id: str | None = None) -> bool:
         """Send an event, durably, to every matching wait and every workflow with `on=name`.
 
-        With no taker it is kept for the first. One `id` counts once.
+        With no taker it is kept for the first. One `id` counts once: False if it had been sent.
         """
         facilities, name = self._open_session().facilities, check_name(name, "event name")
         event_id = self._runtime.token() if id is None else check_name(id, "event id")
         text = encode_event(name, payload)
         change = partial(events.publish, name=name, event_id=event_id, payload=text)
-        await facilities.edit(change, events.topic_of(name))
+        return await facilities.edit(change, events.topic_of(name)) or id is None
 
     async def cancel(self, id: str, *, force: bool = False) -> bool:
         """Ask a run to stop, durably. False if it had ended.

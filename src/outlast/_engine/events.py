@@ -2,17 +2,18 @@
 
 Publishing and waiting read the same topic, so neither can miss the other. Its keys are:
 
-    count                 how many events there have been, which gives each its order
+    last                  the order of the latest event
     id/<id>               an id that has been published
     on/<workflow>         a workflow that each event starts
     wait/<label>/<wait>   an open wait, under one of the labels of its match
-    of/<wait>             that key or, until the wait closes, the event that it alone was sent
+    of/<wait>             that key or, until the wait closes, the order of the event that it was sent
+    sent/<order>          an event that no wait has used yet, and how many of them still may
     kept/<order>          an event that has had no taker
     has/<label>/<order>   the same, under each of its labels
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -58,19 +59,19 @@ def topic_of(name: str) -> str:
     return f"event/{name}"
 
 
-def publish(desk: Desk, name: str, event_id: str, payload: str) -> None:
+def publish(desk: Desk, name: str, event_id: str, payload: str) -> bool:
+    """Whether it is new."""
     notes, topic = desk.notes, topic_of(name)
-    known = notes.get(topic, ["count", f"id/{event_id}"])
+    known = notes.get(topic, ["last", f"id/{event_id}"])
     if f"id/{event_id}" in known:
         return
-    event = Published(numbered(int(known.get("count", 0)) + 1), event_id, payload)
-    notes.put(topic, "count", event.order)
+    # From the clock, so that no order comes again after the topic has expired.
+    order = max(int(known.get("last", 0)) + 1, int(desk.now * 1_000))
+    event = Published(numbered(order), event_id, payload)
+    notes.put(topic, "last", event.order)
     notes.put(topic, f"id/{event_id}", "")
-    age = f"{_time_key(desk.now)}/{event.order}/{name}"
-    notes.put(AGES_TOPIC, age, event_id)
-    triggers = list(_each(notes, topic, "on/"))
-    desk.apply([_start(name, key[3:], Trigger(*json.loads(body)), event) for key, body in triggers])
-    _offer(desk, topic, event, taken=bool(triggers))
+    notes.put(AGES_TOPIC, f"{_time_key(desk.now)}/{event.order}/{name}", event_id)
+    _offer(desk, name, event)
 
 
 def _start(name: str, workflow: str, trigger: Trigger, event: Published) -> Start:
@@ -83,8 +84,10 @@ def _start(name: str, workflow: str, trigger: Trigger, event: Published) -> Star
     )
 
 
-def _offer(desk: Desk, topic: str, event: Published, *, taken: bool) -> None:
-    notes, data = desk.notes, plain(event.payload)
+def _offer(desk: Desk, name: str, event: Published) -> None:
+    notes, topic, data = desk.notes, topic_of(name), plain(event.payload)
+    triggers = list(_each(notes, topic, "on/"))
+    desk.apply([_start(name, key[3:], Trigger(*json.loads(body)), event) for key, body in triggers])
     labels = labels_of(data)
     found = notes.scan(topic, *under("wait/"), _FEW)
     if len(found) == _FEW:
@@ -100,12 +103,14 @@ def _offer(desk: Desk, topic: str, event: Published, *, taken: bool) -> None:
     takers = [w for w, v in zip(waits.values(), verdicts, strict=True) if v is Verdict.APPLIED]
     if waits:
         notes.remove(topic, [*waits, *(_of(wait.run_id, wait.n) for wait in waits.values())])
-    if not (taken or takers):
-        notes.put(topic, f"kept/{event.order}", to_json(astuple(event)))
-        for label in labels:
-            notes.put(topic, f"has/{label}/{event.order}", "")
-    elif not taken and len(takers) == 1:
-        _note_sole_taker(notes, topic, takers[0], event)
+    if triggers:
+        return
+    if takers:
+        _note_takers(notes, topic, takers, event)
+        return
+    notes.put(topic, f"kept/{event.order}", to_json(astuple(event)))
+    for label in labels:
+        notes.put(topic, f"has/{label}/{event.order}", "")
 
 
 def _delivery(wait: Waiting, event: Published) -> Send:
@@ -114,8 +119,10 @@ def _delivery(wait: Waiting, event: Published) -> Send:
     return Send(wait.run_id, Letter(f"event:{wait.nonce}:{wait.n}:{event.order}", to_line(entry)))
 
 
-def _note_sole_taker(notes: Notes, topic: str, wait: Waiting, event: Published) -> None:
-    notes.put(topic, _of(wait.run_id, wait.n), to_json(astuple(event)), wait.run_id)
+def _note_takers(notes: Notes, topic: str, waits: list[Waiting], event: Published) -> None:
+    notes.put(topic, f"sent/{event.order}", to_json([len(waits), *astuple(event)]))
+    for wait in waits:
+        notes.put(topic, _of(wait.run_id, wait.n), to_json([event.order]), wait.run_id)
 
 
 def _of(run_id: str, n: int) -> str:
@@ -131,7 +138,7 @@ def open_wait(desk: Desk, name: str, wait: Waiting) -> None:
     if (event := _oldest_kept(notes, topic, wait.match, labels)) is not None:
         if desk.apply([_delivery(wait, event)]) == [Verdict.APPLIED]:
             _forget_kept(notes, topic, event)
-            _note_sole_taker(notes, topic, wait, event)
+            _note_takers(notes, topic, [wait], event)
         return
     label = labels[0] if labels else ""
     if len(labels) > 1:
@@ -143,7 +150,7 @@ def open_wait(desk: Desk, name: str, wait: Waiting) -> None:
 
 
 def close_wait(desk: Desk, name: str, run_id: str, n: int, used: str | None) -> None:
-    """An event that crossed the closing of its only taker is offered again."""
+    """An event that crossed the closing of every wait that it was sent to is offered again."""
     notes, topic, of = desk.notes, topic_of(name), _of(run_id, n)
     if (body := notes.get(topic, [of]).get(of)) is None:
         return
@@ -151,8 +158,16 @@ def close_wait(desk: Desk, name: str, run_id: str, n: int, used: str | None) -> 
         notes.remove(topic, [of, found])
         return
     notes.remove(topic, [of])
-    if (event := Published(*found)).order != used:
-        _offer(desk, topic, event, taken=False)
+    sent = f"sent/{found[0]}"
+    if (body := notes.get(topic, [sent]).get(sent)) is None:
+        return
+    takers, *fields = json.loads(body)
+    if found[0] != used and takers > 1:
+        notes.put(topic, sent, to_json([takers - 1, *fields]))
+        return
+    notes.remove(topic, [sent])
+    if found[0] != used:
+        _offer(desk, name, Published(*fields))
 
 
 def _oldest_kept(notes: Notes, topic: str, match: Any, labels: list[str]) -> Published | None:
@@ -180,29 +195,41 @@ def _forget_kept(notes: Notes, topic: str, event: Published) -> None:
 # Triggers
 
 
-def set_triggers(desk: Desk, triggers: Mapping[str, Trigger]) -> None:
-    """They stay in the store, so that an event starts its runs even while no worker is up."""
+def set_triggers(desk: Desk, triggers: Mapping[str, Trigger], newest: Collection[str] = ()) -> None:
+    """They stay in the store, so that an event starts its runs even while no worker is up.
+
+    That of a higher version stands, but for the workflows of which no worker has one: `newest`.
+    """
     notes = desk.notes
     stored = notes.get(TRIGGERS_TOPIC, list(triggers))
+    added: dict[str, dict[str, Trigger]] = {}
     for workflow, trigger in triggers.items():
-        body = to_json(astuple(trigger))
+        if not differs(stored.get(workflow), trigger):
+            continue
         if workflow in stored:
             old = Trigger(*json.loads(stored[workflow]))
-            if stored[workflow] == body or version_order(old.version) > version_order(
-                trigger.version
-            ):
+            is_older = version_order(trigger.version) < version_order(old.version)
+            if is_older and workflow not in newest:
                 continue
-            notes.remove(topic_of(old.event or ""), [f"on/{workflow}"])
-            notes.remove(TRIGGERS_TOPIC, [workflow])
-        if trigger.event is None:
-            continue
-        topic = topic_of(trigger.event)
+            if old.event is not None:
+                notes.remove(topic_of(old.event), [f"on/{workflow}"])
+        # Also one that is taken away, so that an older version does not bring it back.
+        notes.put(TRIGGERS_TOPIC, workflow, to_json(astuple(trigger)))
+        if trigger.event is not None:
+            added.setdefault(trigger.event, {})[workflow] = trigger
+    for name, by_workflow in added.items():
+        topic = topic_of(name)
         kept = [Published(*json.loads(each)) for _, each in _each(notes, topic, "kept/")]
-        notes.put(TRIGGERS_TOPIC, workflow, body)
-        notes.put(topic, f"on/{workflow}", body)
-        desk.apply([_start(trigger.event, workflow, trigger, event) for event in kept])
+        for workflow, trigger in by_workflow.items():
+            notes.put(topic, f"on/{workflow}", to_json(astuple(trigger)))
+            desk.apply([_start(name, workflow, trigger, event) for event in kept])
         for event in kept:
             _forget_kept(notes, topic, event)
+
+
+def differs(stored: str | None, trigger: Trigger) -> bool:
+    """A workflow that never had a trigger has no note."""
+    return trigger.event is not None if stored is None else stored != to_json(astuple(trigger))
 
 
 # Age
@@ -215,10 +242,11 @@ def expire(desk: Desk, before: float, limit: int) -> int:
     for key, event_id in ages:
         _, order, name = key.split("/", 2)
         topic = topic_of(name)
-        known = notes.get(topic, ["count", f"kept/{order}"])
+        known = notes.get(topic, ["last", f"kept/{order}"])
         if (body := known.get(f"kept/{order}")) is not None:
             _forget_kept(notes, topic, Published(*json.loads(body)))
-        notes.remove(topic, [f"id/{event_id}", *(["count"] * (known.get("count") == order))])
+        last = ["last"] if known.get("last") == order else []
+        notes.remove(topic, [f"id/{event_id}", f"sent/{order}", *last])
     if ages:
         notes.remove(AGES_TOPIC, [key for key, _ in ages])
     return len(ages)

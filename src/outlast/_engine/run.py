@@ -44,12 +44,12 @@ class Run(Generic[Out_co]):
     @overload
     async def signal(
         self, name: Signal[T], payload: T | RawJson, *, id: str | None = None
-    ) -> None: ...
+    ) -> bool: ...
     @overload
-    async def signal(self, name: str, payload: object = None, *, id: str | None = None) -> None: ...
-    async def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> None:
+    async def signal(self, name: str, payload: object = None, *, id: str | None = None) -> bool: ...
+    async def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> bool:
         """See `Engine.signal`."""
-        await self._engine.signal(self.id, name, payload, id=id)
+        return await self._engine.signal(self.id, name, payload, id=id)
 
     async def cancel(self, *, force: bool = False) -> bool:
         """See `Engine.cancel`."""

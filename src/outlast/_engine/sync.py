@@ -17,7 +17,6 @@ from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast._model.runs import RawJson, Signal
 from outlast._model.status import Status
 from outlast._workflow.definition import AnyWorkflow, Factory, Startable, StartableAlone
-from outlast.stores.contract import StoredRun
 
 P = ParamSpec("P")
 In = TypeVar("In")
@@ -157,8 +156,8 @@ class SyncEngine:
         if inspect.iscoroutine(outcome):
             outcome.close()
             raise InvalidOptionError("The connection is async. Use Engine, and not SyncEngine.")
-        if isinstance(outcome, StoredRun):
-            messages.require_same_start(outcome, start, definition)
+        assert not inspect.isawaitable(outcome)
+        messages.require_inserted(outcome, start, definition)
         return SyncRun(self, Run(engine, start.run_id, definition))
 
     @overload
@@ -173,21 +172,21 @@ class SyncEngine:
     def run(self, workflow: str, input: object = None, **options: Unpack[StartOptions]) -> Any: ...
     def run(self, workflow: Any, input: object = None, **options: Unpack[StartOptions]) -> Any:
         """See `Engine.run`."""
-        return self._call(lambda: self._engine.run(workflow, input, **options))
+        return self.start(workflow, input, **options).result()
 
     @overload
     def signal(
         self, run_id: str, name: Signal[In], payload: In | RawJson, *, id: str | None = None
-    ) -> None: ...
+    ) -> bool: ...
     @overload
     def signal(
         self, run_id: str, name: str, payload: object = None, *, id: str | None = None
-    ) -> None: ...
+    ) -> bool: ...
     def signal(
         self, run_id: str, name: Any, payload: object = None, *, id: str | None = None
-    ) -> None:
+    ) -> bool:
         """See `Engine.signal`."""
-        self._call(lambda: self._engine.signal(run_id, name, payload, id=id))
+        return self._call(lambda: self._engine.signal(run_id, name, payload, id=id))
 
     def retry(self, id: str, *, accept_args: bool = False) -> "SyncRun[Any]":
         """See `Engine.retry`."""
@@ -247,11 +246,11 @@ class SyncRun(Generic[Out_co]):
         return self._engine._call(self._run.status)
 
     @overload
-    def signal(self, name: Signal[In], payload: In | RawJson, *, id: str | None = None) -> None: ...
+    def signal(self, name: Signal[In], payload: In | RawJson, *, id: str | None = None) -> bool: ...
     @overload
-    def signal(self, name: str, payload: object = None, *, id: str | None = None) -> None: ...
-    def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> None:
-        self._engine.signal(self.id, name, payload, id=id)
+    def signal(self, name: str, payload: object = None, *, id: str | None = None) -> bool: ...
+    def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> bool:
+        return self._engine.signal(self.id, name, payload, id=id)
 
     def cancel(self, *, force: bool = False) -> bool:
         return self._engine.cancel(self.id, force=force)

@@ -80,6 +80,7 @@ class Worker:
             workflows=self.registry.keys(),
             limit=max(0, min(self.room(), _RUNS_PER_CLAIM)),
             only=self._facilities.settings.only_runs,
+            descendants=self._facilities.settings.only_runs is not None,
             reap=self._reap_wanted,
             # Frees what a claim with an unknown outcome may have given this worker.
             holding=list(self.drivers) if self._audit_wanted else None,

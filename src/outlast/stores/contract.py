@@ -273,6 +273,7 @@ class Claim:
     workflows: Collection[WorkflowKey]
     limit: int
     only: Collection[str] | None = None  # the ids of the only runs to take
+    descendants: bool = False  # with `only`: their children too, and theirs, by `parent`
     reap: bool = False  # first free the runs of other workers that have died or lost their lease
     holding: Collection[str] | None = None  # first free the sender's runs that are not among these
 

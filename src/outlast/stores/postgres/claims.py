@@ -88,13 +88,26 @@ def _take(candidates: str) -> Statement:
     )
 
 
-# The head of each workflow's queue, so that a backlog of other workflows costs nothing.
-_TAKE = _take(
-    f"""unnest($4::text[], $5::text[]) w(name, edition), LATERAL (
-        SELECT * FROM @outlast_runs
+def _heads(condition: str) -> str:
+    """The head of each workflow's queue, so that a backlog of other workflows costs nothing."""
+    return f"""unnest($4::text[], $5::text[]) w(name, edition), LATERAL (
+        SELECT * FROM @outlast_runs q
         WHERE ready AND {QUEUE} = {queue_of("$2::text", "w.name", "w.edition")}
-            AND namespace = $2::text AND workflow = w.name AND version = w.edition
+            AND namespace = $2::text AND workflow = w.name AND version = w.edition AND {condition}
         {_FIRST} FOR UPDATE SKIP LOCKED) r"""
+
+
+_TAKE = _take(_heads("true"))
+# Upwards from each due run: downwards, every claim would cost as much as the whole family.
+_TAKE_FAMILY = _take(
+    _heads(
+        f"""CASE WHEN q.id = ANY($7::text[]) THEN true WHEN q.parent IS NOT NULL THEN EXISTS (
+            WITH RECURSIVE ancestors(run) AS (
+                SELECT q.parent UNION
+                SELECT (SELECT parent FROM @outlast_runs WHERE {NAME} = $2::text || chr(10) || run)
+                FROM ancestors WHERE run IS NOT NULL)
+            SELECT FROM ancestors WHERE run = ANY($7::text[])) END"""
+    )
 )
 _TAKE_NAMED = _take(
     f"""(SELECT * FROM @outlast_runs
@@ -159,6 +172,8 @@ class Claims:
             wanted = (*asker, *columns(list(set(claim.workflows))), claim.limit)
             if claim.only is None:
                 taken = transaction.queue(_TAKE, *wanted)
+            elif claim.descendants:
+                taken = transaction.queue(_TAKE_FAMILY, *wanted, list(claim.only))
             else:
                 names = [name_of(namespace, run_id) for run_id in claim.only]
                 taken = transaction.queue(_TAKE_NAMED, *wanted, names)

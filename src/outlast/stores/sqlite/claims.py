@@ -27,14 +27,28 @@ _ASLEEP = """outlast_runs INDEXED BY outlast_runs_asleep
 _NEXT_WAKE = f"SELECT min(wake_at) FROM {_ASLEEP}"
 _DUE = f"""key IN (
     SELECT key FROM {_ASLEEP} AND wake_at <= ? ORDER BY wake_at LIMIT {_WAKES_PER_CLAIM})"""
-# The head of each workflow's queue, so that a backlog of other workflows costs nothing.
-_PICK = f"""
+
+
+def _pick(condition: str) -> str:
+    """The head of each workflow's queue, so that a backlog of other workflows costs nothing."""
+    return f"""
     SELECT json_group_array(key) FROM (
         SELECT r.key FROM json_each(:workflows) w CROSS JOIN outlast_runs r ON r.key IN (
-            SELECT key FROM outlast_runs INDEXED BY outlast_runs_ready
-            WHERE ready AND namespace = :namespace AND {_OF_WORKFLOW}
+            SELECT key FROM outlast_runs q INDEXED BY outlast_runs_ready
+            WHERE ready AND namespace = :namespace AND {_OF_WORKFLOW} AND {condition}
             ORDER BY priority DESC, key LIMIT :limit)
         ORDER BY r.priority DESC, r.key LIMIT :limit)"""
+
+
+_PICK = _pick("1")
+# Upwards from each due run: downwards, every claim would cost as much as the whole family.
+_PICK_FAMILY = _pick(
+    """(q.id IN (SELECT value FROM json_each(:only)) OR q.parent IS NOT NULL AND EXISTS (
+        WITH RECURSIVE ancestors(id) AS (
+            SELECT q.parent UNION SELECT p.parent FROM ancestors a
+            CROSS JOIN outlast_runs p ON p.namespace = :namespace AND p.id = a.id)
+        SELECT 1 FROM ancestors WHERE id IN (SELECT value FROM json_each(:only))))"""
+)
 _PICK_NAMED = f"""
     SELECT json_group_array(key) FROM (
         SELECT r.key FROM json_each(:only) j CROSS JOIN outlast_runs r
@@ -113,7 +127,8 @@ class Claims:
             "only": None if claim.only is None else to_json(list(claim.only)),
             "limit": claim.limit,
         }
-        (keys,) = self._db.execute(_PICK if claim.only is None else _PICK_NAMED, wanted).fetchone()
+        among = _PICK_FAMILY if claim.descendants else _PICK_NAMED
+        (keys,) = self._db.execute(_PICK if claim.only is None else among, wanted).fetchone()
         if keys == "[]":
             return []
         runs = [run_from(row).as_claimed(self._now) for row in self._db.execute(_READ, (keys,))]

@@ -68,6 +68,10 @@ class ClaimCases:
         assert s.due(only=[]) == s.due(workflows=[]) == []
         assert s.due(only=["y", "v2", "later", "nope"]) == ["y"]
         assert s.due(workflows=[*JOB, ("other", "2")]) == ["x"]
+        s.write(start("child", parent="y"), start("grandchild", parent="child"))
+        s.write(start("stranger", parent="x"))
+        assert s.due(only=["y"]) == []
+        assert s.due(only=["y"], descendants=True) == ["child", "grandchild"]
 
     @case
     @staticmethod
