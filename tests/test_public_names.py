@@ -29,7 +29,9 @@ def test_the_engine_exports_exactly_these_names():
         *("RunNotFoundError", "WaitTimeoutError", "EngineClosedError"),
         *("StoreError", "StoreFullError", "StoreUnavailableError", "CommitUnknownError"),
     }
-    assert set(outlast.stores.__all__) == {"StateStore", "SqliteStore", "PostgresStore"}
+    assert set(outlast.stores.__all__) == {
+        *("StateStore", "SqliteStore", "PostgresStore", "copy_store"),
+    }
     assert set(outlast.admission.__all__) == {
         *("Admission", "DatabaseAdmission", "MemoryAdmission", "RedisAdmission"),
     }

@@ -15,6 +15,7 @@ from outlast._model.errors import InvalidOptionError
 from outlast._model.mail import Letter, Mail
 from outlast._model.status import Status
 from outlast._model.ties import NO_TIES, Follower, Ties
+from outlast.stores.contents import Contents
 from outlast.stores.notes import Notes
 
 ANY_VERSION = ""  # of a run that was started by name alone, until a worker takes it
@@ -417,6 +418,12 @@ class StateStore(ABC):
 
         It is a hint: a missed call delays work and loses none. Returns a function that stops it.
         """
+
+    def contents(self, *, to_fill: bool = False) -> Contents:
+        """A snapshot, or the sole right to write, for `copy_store`. A store may go without."""
+        raise InvalidOptionError(
+            f"{type(self).__name__} cannot be copied from or to. Give a SQLite file or PostgreSQL."
+        )
 
     # Users' own transactions, which a store may go without
 

@@ -9,6 +9,7 @@ from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError, StoreUnavailableError
 from outlast._model.limits import check_count
 from outlast._model.mail import Letter
+from outlast.stores.contents import Contents
 from outlast.stores.contract import (
     Batch,
     Committed,
@@ -25,6 +26,7 @@ from outlast.stores.postgres.address import Address
 from outlast.stores.postgres.batches import Batches
 from outlast.stores.postgres.clock import SERVER_TIME, Clock
 from outlast.stores.postgres.contact import Contact
+from outlast.stores.postgres.contents import PostgresContents
 from outlast.stores.postgres.errors import NotConnected, at_opening
 from outlast.stores.postgres.pool import Pool
 from outlast.stores.postgres.statements import command
@@ -165,6 +167,9 @@ class PostgresStore(StateStore):
             self._listeners.pop(sender, None)
 
         return stop
+
+    def contents(self, *, to_fill: bool = False) -> Contents:
+        return PostgresContents(self._opened().pool, self._clock, to_fill=to_fill)
 
     def transact(
         self, namespace: str, sender: str, run_id: str, epoch: int, work: Callable[[Any], Letter]

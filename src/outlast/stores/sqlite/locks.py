@@ -65,12 +65,15 @@ class WorkerLocks:
                 (self._folder / worker_id).unlink()
             self._folder.rmdir()
 
-    def dead_workers(self) -> set[str]:
+    def names(self) -> set[str]:
+        """Of the workers that have a lock file, alive or not."""
         try:
-            names = os.listdir(self._folder)  # noqa: PTH208
+            return set(os.listdir(self._folder))  # noqa: PTH208
         except OSError:
             return set()
-        return {name for name in names if name not in self._held and self._is_free(name)}
+
+    def dead_workers(self) -> set[str]:
+        return {name for name in self.names() if name not in self._held and self._is_free(name)}
 
     def close(self) -> None:
         """Let go of the locks but leave their files, as a process that dies does."""

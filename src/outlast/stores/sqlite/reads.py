@@ -39,7 +39,7 @@ def run_from(row: Sequence[Any]) -> StoredRun:
         version=row[2],
         status=status_from(row[3]),
         priority=row[4],
-        tags=() if row[5] == "[]" else _tags_from(row[5]),
+        tags=() if row[5] == "[]" else tags_from(row[5]),
         created_at=row[6],
         updated_at=row[7],
         epoch=row[8],
@@ -55,7 +55,7 @@ def run_from(row: Sequence[Any]) -> StoredRun:
     )
 
 
-def _tags_from(text: str) -> tuple[str, ...]:
+def tags_from(text: str) -> tuple[str, ...]:
     try:
         return tuple(map(str, json.loads(text)))
     except (ValueError, TypeError):

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
 from outlast._model.journal import to_json
 from outlast._model.mail import Letter
+from outlast.stores.contents import Contents
 from outlast.stores.contract import (
     Batch,
     Committed,
@@ -29,6 +30,7 @@ from outlast.stores.contract import (
 from outlast.stores.sqlite import borrowing, memory, reads, schema, writes
 from outlast.stores.sqlite.claims import Claims
 from outlast.stores.sqlite.connection import DURABLE, OLDEST_SQLITE, Connection, connect
+from outlast.stores.sqlite.contents import SqliteContents
 from outlast.stores.sqlite.lending import Loan
 from outlast.stores.sqlite.locks import WorkerLocks
 from outlast.stores.sqlite.notes import SqliteNotes
@@ -230,6 +232,12 @@ class SqliteStore(StateStore):
 
     def watch(self, sender: str, on_change: Callable[[], None]) -> Callable[[], None]:
         return self._watcher.add(sender, on_change)
+
+    def contents(self, *, to_fill: bool = False) -> Contents:
+        if self.path is None or self._locks is None:
+            raise InvalidOptionError("A store in memory cannot be copied from or to. Give a file.")
+        uri = f"{self.path.as_uri()}?mode=rw"
+        return SqliteContents(uri, self._where, self._locks, self._clock(), to_fill=to_fill)
 
     def transact(
         self, namespace: str, sender: str, run_id: str, epoch: int, work: Callable[[Any], Letter]
