@@ -1,6 +1,7 @@
 """What the store asks of PostgreSQL, counted and not timed."""
 
 import time
+import uuid
 
 import psycopg
 import pytest
@@ -63,7 +64,7 @@ def test_notifications_stand_for_many_commits_and_pages_send_none(postgres_url):
 
 @pytest.fixture
 def rows_read(postgres_url):
-    """Gives a function that does something on a new store, and counts the rows that it reads."""
+    """Gives a function that does something on a new store, and counts the rows it meets."""
     schema = split_schema(postgres_url)[1]
     url = postgres_url.replace("schema=", f"application_name={schema}&schema=")
 
@@ -71,8 +72,9 @@ def rows_read(postgres_url):
         # A backend reports its counts as it ends.
         alive = "SELECT 1 FROM pg_stat_activity WHERE application_name = ?"
         eventually(lambda: not sql(postgres_url, alive, schema))
-        counts = """SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0))
-            FROM pg_stat_user_tables WHERE schemaname = ? AND relname !~ 'workers|sightings'"""
+        counts = """SELECT sum(seq_tup_read + (
+                SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = t.relid))
+            FROM pg_stat_user_tables t WHERE schemaname = ? AND relname !~ 'workers|sightings'"""
         return sql(postgres_url, counts, schema)[0][0] or 0
 
     def rows_read(call):
@@ -86,8 +88,10 @@ def rows_read(postgres_url):
 
 def work_through(store, prefix, count):
     store.join("a")
-    starts = [start(f"{prefix}-{n}", tags=("t",), letters=[Letter("1", "")]) for n in range(count)]
-    store.write(*starts)
+    soon = store.now() + 0.02
+    options = {"tags": ("t",), "letters": [Letter("1", "")], "wake_at": soon}
+    store.write(*(start(f"{prefix}-{n}", **options) for n in range(count)))
+    eventually(lambda: store.now() > soon)
     store.write(*map(finish, store.claim("a", limit=count, holding=[]).runs), sender="a")
 
 
@@ -102,18 +106,22 @@ def test_plans_made_for_empty_tables_read_little_when_they_are_large(postgres_ur
             store.list_runs("here", RunQuery(limit=1))
             store.list_runs("here", RunQuery(tag="t", limit=1))
 
-    assert 2_000 < rows_read(grow_and_work) < 2_000 * 15
+    assert 2_000 < rows_read(grow_and_work) < 2_000 * 60
 
 
-def test_claims_read_only_live_rows_while_a_long_transaction_holds_vacuum_back(
-    postgres_url, rows_read
-):
-    def claim_a_few(store):
-        store.write(*(start(f"new-{n}") for n in range(5)))
-        assert len(store.claim("a", reap=True, holding=[]).runs) == 5
+def test_claims_do_not_step_over_what_a_long_transaction_keeps_from_vacuum(postgres_url, rows_read):
+    def claim_often(times):
+        def claim(store):
+            for _ in range(times):
+                store.write(start(uuid.uuid4().hex))
+                store.write(finish(*store.claim("a", reap=True).runs), sender="a")
+
+        return claim
 
     with connect(postgres_url) as report:
         report.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         report.execute("SELECT 1")
-        rows_read(lambda store: work_through(store, "old", 3_000))
-        assert 5 <= rows_read(claim_a_few) < 100
+        rows_read(lambda store: work_through(store, "old", 2_000))
+        first_claim = rows_read(claim_often(1))
+        assert first_claim > 2_000
+        assert rows_read(claim_often(21)) - first_claim < 20 * 1_000

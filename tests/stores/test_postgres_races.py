@@ -1,13 +1,26 @@
 """Transactions that meet. Each race is forced by waiting until the server reports a lock wait."""
 
 import asyncio
+import contextlib
 import random
 import threading
 
 import pytest
 
-from outlast import CommitUnknownError, Engine, StoreError
-from outlast.stores.contract import Advance, Batch, Claim, Edit, Send, Verdict
+from outlast import CommitUnknownError, Engine, Status, StoreError
+from outlast.stores import SqliteStore
+from outlast.stores.contract import (
+    Advance,
+    Batch,
+    Claim,
+    Edit,
+    Join,
+    Leave,
+    Release,
+    Send,
+    Summary,
+    Verdict,
+)
 from outlast.stores.values import Letter
 from tests.support.engines import Clock, doubling, sql
 from tests.support.postgres import (
@@ -80,6 +93,53 @@ def test_a_claim_passes_over_a_run_that_is_locked(store, url):
         lock_row(other, "x")
         assert [run.id for run in store.claim("a").runs] == ["y"]
     assert [run.id for run in store.claim("a").runs] == ["x"]
+
+
+def test_a_run_that_commits_late_is_claimed_though_later_ones_have_been(timed, clock, url):
+    timed.join("a")
+    with connect(url) as slow:
+        timed.insert(slow, "here", start("first"))
+        timed.insert(slow, "here", start("timer", wake_at=clock.now + 1))
+        clock.now += 10
+        timed.write(start("second"), start("third"))
+        for expected in (["second"], ["third"], []):
+            assert [run.id for run in timed.claim("a", limit=1).runs] == expected
+    assert [run.id for run in timed.claim("a").runs] == ["first", "timer"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_series_of_claims_gets_what_it_would_on_sqlite(timed, clock, seed):
+    chance, owned, run_ids = random.Random(seed), {"a": {}, "b": {}}, ["0"]
+    model = SqliteStore(clock=clock)
+    model.open()
+
+    def some_write(sender):
+        soon, kind = clock.now + chance.randint(0, 6), chance.random()
+        if kind < 0.4 and owned[sender]:
+            run = owned[sender].pop(chance.choice(sorted(owned[sender])))
+            waiting, release = Summary(Status.SUSPENDED, "1"), Release(soon, chance.choice([0, 99]))
+            return Advance(run_id=run.id, epoch=run.epoch, summary=waiting, release=release)
+        if kind < 0.7:
+            return send(chance.choice(run_ids), str(kind))
+        run_ids.append(str(len(run_ids)))
+        return start(run_ids[-1], priority=chance.randint(-1, 1), wake_at=soon)
+
+    with contextlib.closing(model):
+        for _ in range(150):
+            sender = chance.choice("ab")
+            clock.now += chance.randint(0, 2)
+            writes = [
+                Join(JOB, (), 1e6),
+                *(some_write(sender) for _ in range(chance.randint(0, 3))),
+            ]
+            if chance.random() < 0.03:
+                writes.append(Leave())
+            only = chance.choice([None, None, None, run_ids[-5:]])
+            claim = Claim(workflows=JOB, limit=chance.choice([0, 1, 2, 50]), only=only)
+            batch = Batch("here", sender, writes, claim)
+            claimed = timed.commit(batch).claimed
+            assert claimed == model.commit(batch).claimed
+            owned[sender].update((run.id, run) for run in claimed.runs)
 
 
 def test_a_page_cannot_land_after_its_run_has_changed_hands(store, url):
@@ -205,7 +265,7 @@ def test_an_audit_waits_for_an_earlier_commit_that_is_still_on_its_way(url):
         store.join("a")
         store.write(start("x"))
         with held_at(url, "UPDATE", "outlast_runs") as gate:
-            relay.once("WITH picked", "cut after")
+            relay.once("picked AS", "cut after")
             with pytest.raises(CommitUnknownError):
                 store.claim("a")
             earlier = wait_until_blocked(url, gate)
@@ -236,7 +296,7 @@ def test_a_worker_that_is_paused_while_it_is_answered_does_so_too(store, url):
     store.write(start("x", input="x" * 16_000_000))
     with Relay(url) as relay, Store(relay.url) as sleeper:
         sleeper.join("a", lease_s=0.2)
-        relay.once("WITH picked", "stop reading")
+        relay.once("picked AS", "stop reading")
         claiming = meanwhile(sleeper.claim, "a")
         eventually(lambda: sql(url, "SELECT xmax::text FROM outlast_runs") != [("0",)])
         assert store.write(send("x", "hello")) == [Verdict.APPLIED]

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from outlast._model.errors import StoreError, StoreUnavailableError
 from outlast.stores.contract import Batch, Claimed, Committed, Join, Leave, Start, Verdict
 from outlast.stores.planning import Plan
-from outlast.stores.postgres import claims, mailboxes, reads, writes
+from outlast.stores.postgres import freeing, mailboxes, reads, writes
+from outlast.stores.postgres.bookmarks import SERVER_LIFE, Bookmarks
+from outlast.stores.postgres.claims import Claiming
 from outlast.stores.postgres.clock import SERVER_TIME, Clock
 from outlast.stores.postgres.errors import (
     CONFLICTS,
@@ -39,7 +41,7 @@ _OPEN = Statement(
         CASE WHEN version() LIKE '%linux%' THEN set_config('tcp_user_timeout', $2::text, true) END,
         pg_advisory_xact_lock($1::bigint)"""
 )
-_TIME = Statement(f"SELECT {SERVER_TIME}")
+_TIME = Statement(f"SELECT {SERVER_TIME}, {SERVER_LIFE}")
 
 
 def pause_after_conflict(tries: int) -> None:
@@ -52,6 +54,7 @@ class Batches:
         self.clock = clock
         self.workers = Workers(clock, pool.life_lock)
         self.announce = announce
+        self.bookmarks = Bookmarks()
         self._leases_s: dict[str, float] = {}
         self._impatient_until = 0.0
 
@@ -124,11 +127,11 @@ class _Attempt:
         self._tables = PostgresTables(transaction, batch.namespace, batch.writes, wanted)
         self._leaves = any(isinstance(write, Leave) for write in batch.writes)
         audits = claim is not None and claim.holding is not None
-        owned = claims.owned_by(transaction, [sender]) if audits or self._leaves else []
+        owned = freeing.owned_by(transaction, [sender]) if audits or self._leaves else []
         reaps = claim is not None and claim.reap
         self._suspects = batches.workers.suspects(transaction, sender) if reaps else []
         asked_at = time.monotonic()
-        [(server_time,)] = transaction.ask(_TIME)
+        [(server_time, self._server_life)] = transaction.ask(_TIME, sender)
         clock.observe(server_time, asked_at)
         self._now: float = server_time if given_time is None else clock.now()
         self._as_of: float = barrier[0][0] if barrier and given_time is None else self._now
@@ -148,7 +151,7 @@ class _Attempt:
         }
         names = [name_of(batch.namespace, run_id) for run_id in taken.values()]
         existing = transaction.queue(reads.RUNS, names) if names else []
-        changes = claims.Claims(transaction, batch, self._now)
+        changes = freeing.Freeing(transaction, batch)
         joins_or_leaves = self._join_and_leave(changes)
         read_claimed = self._claim(changes, plan, cornered, strays)
         transaction.commit()
@@ -177,7 +180,7 @@ class _Attempt:
         locks.runs(self._owned if self._leaves else strays)
         gone = [row for row in self._suspects if row[2]]
         if gone and self._batches.may_judge():
-            return claims.corner(self._transaction, locks, gone), strays
+            return freeing.corner(self._transaction, locks, gone), strays
         return [], strays
 
     def _carry_out(self, plan: Plan) -> None:
@@ -188,7 +191,7 @@ class _Attempt:
             writes.create_runs(transaction, plan, namespace, self._batches.id_wait_s())
         writes.update(transaction, plan, self._tables, self._batches.clock)
 
-    def _join_and_leave(self, changes: claims.Claims) -> bool:
+    def _join_and_leave(self, changes: freeing.Freeing) -> bool:
         own = [write for write in self._batch.writes if isinstance(write, Join | Leave)]
         for write in own:
             if isinstance(write, Join):
@@ -199,7 +202,7 @@ class _Attempt:
         return bool(own)
 
     def _claim(
-        self, changes: claims.Claims, plan: Plan, cornered: list[Row], strays: list[str]
+        self, changes: freeing.Freeing, plan: Plan, cornered: list[Row], strays: list[str]
     ) -> Callable[[], Claimed | None]:
         batch, claim = self._batch, self._batch.claim
         if claim is None:
@@ -218,4 +221,14 @@ class _Attempt:
                 for run_id in claim.holding
                 if run_id in let_go or name_of(batch.namespace, run_id) not in self._owned
             ]
-        return changes.claim(claim, self._as_of, lost)
+        bookmarks = self._batches.bookmarks
+        asker = batch.sender, batch.namespace, frozenset(claim.workflows)
+        bookmark = bookmarks.find(asker, self._server_life)
+        claiming = Claiming(self._transaction, batch, claim, self._now, bookmark)
+        changes.count_as_due(claiming.woken)
+
+        def once_committed() -> Claimed:
+            bookmarks.keep(asker, claiming.next_bookmark())
+            return claiming.claimed(self._as_of, lost)
+
+        return once_committed

@@ -1,198 +1,162 @@
-"""The statements by which runs gain and lose their owners."""
+"""The statements of a claim: wake timers, take runs, read mail, and set the next bookmark."""
 
-from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from outlast._model.mail import Mail
-from outlast.stores.contract import CRASHES_COUNTED, Batch, Claim, Claimed, ReadyRun, WorkflowKey
-from outlast.stores.postgres.locks import TRY_KEYS, Locks
+from outlast.stores.contract import Batch, Claim, Claimed
+from outlast.stores.postgres.bookmarks import END, Bookmark, touched_since
+from outlast.stores.postgres.freeing import MADE_DUE
 from outlast.stores.postgres.reads import WHOLE_RUN, run_from
-from outlast.stores.postgres.schema import ASLEEP, LISTED, NAME, QUEUE, name_of, queue_of
+from outlast.stores.postgres.schema import ASLEEP, NAME, PLACE, QUEUE, TOUCHED, name_of, queue_of
 from outlast.stores.postgres.statements import Row, Statement, columns
 from outlast.stores.postgres.transaction import Transaction
 
 _WAKES_PER_CLAIM = 10_000  # bounds a transaction when very many timers fall due together
 
-_MADE_DUE = "RETURNING namespace, id, workflow, version, priority"
-_FREED = """owner = NULL, epoch = epoch + 1, ready = true,
-    status = CASE status WHEN 'suspended' THEN status ELSE 'pending' END"""
-_BLAMED = f"crashes = crashes + (status <> 'suspended' AND crashes < {CRASHES_COUNTED})::integer"
+# The values begin with the sender, the namespace, the time, and the bookmark's snapshot.
 _REGISTERED = "EXISTS (SELECT FROM @outlast_workers WHERE id = $1::text)"
+_TOUCHED = f"(SELECT * FROM {touched_since('$4')} r WHERE namespace = $2::text) r"
+_SLEEPERS = f"@outlast_runs WHERE namespace = $2::text AND {ASLEEP}"
 
-_OWNED = Statement(f"SELECT {NAME} FROM @outlast_runs WHERE owner = ANY($1::text[])")
-_FREE_STRAYS = Statement(
-    f"""UPDATE @outlast_runs SET {_FREED}
-    WHERE {NAME} = ANY($2::text[]) AND owner IS NOT DISTINCT FROM $1::text {_MADE_DUE}"""
-)
-_LEAVE = Statement(
-    f"""WITH struck AS (DELETE FROM @outlast_workers WHERE id = $1::text),
-        unsighted AS (DELETE FROM @outlast_sightings WHERE worker = $1::text)
-    UPDATE @outlast_runs SET {_FREED} WHERE owner = $1::text {_MADE_DUE}"""
-)
-# Compare-and-set on the lease, so that a worker that has renewed it meanwhile keeps its runs.
-_REAP = Statement(
-    f"""WITH struck AS (
-            DELETE FROM @outlast_workers
-            WHERE (id, lease_until) IN (SELECT * FROM unnest($1::text[], $2::float8[]))
-            RETURNING id),
-        unsighted AS (DELETE FROM @outlast_sightings WHERE worker IN (SELECT id FROM struck))
-    UPDATE @outlast_runs SET {_FREED}, {_BLAMED}
-    WHERE owner = ANY(ARRAY(SELECT id FROM struck)) {_MADE_DUE}"""
-)
-_UNBLOCK = Statement(
-    f"""UPDATE @outlast_runs SET status = 'pending', ready = true, wake_at = NULL
-    WHERE key = ANY(ARRAY(
-        SELECT key FROM @outlast_runs
-        WHERE {LISTED} AND namespace = $1::text AND status = 'blocked' AND owner IS NULL
-            AND (workflow, version) IN (SELECT * FROM unnest($2::text[], $3::text[]))
-        FOR UPDATE SKIP LOCKED)) {_MADE_DUE}"""
-)
-_WAKE = Statement(
-    f"""UPDATE @outlast_runs SET ready = true WHERE key = ANY(ARRAY(
-        SELECT key FROM @outlast_runs
-        WHERE {_REGISTERED} AND namespace = $2::text AND {ASLEEP} AND wake_at <= $3::float8
-        ORDER BY wake_at LIMIT {_WAKES_PER_CLAIM} FOR UPDATE SKIP LOCKED)) {_MADE_DUE}"""
-)
-# A timer that is due and was skipped is in the hands of someone who will say so. To report it
-# would have this worker ask again without a pause.
-_STANDING = Statement(
-    f"""SELECT {_REGISTERED}, (
-        SELECT wake_at FROM @outlast_runs
-        WHERE namespace = $2::text AND {ASLEEP} AND wake_at > $3::float8
-        ORDER BY wake_at LIMIT 1)"""
-)
-_OWNERS_MAIL = Statement(
-    """SELECT r.id, m.* FROM @outlast_runs r, LATERAL (
-        SELECT number, sent_at, body FROM @outlast_mail
-        WHERE run = r.key AND body IS NOT NULL ORDER BY number) m
-    WHERE owner = $1::text AND mail_count > mail_consumed"""
-)
-
-_FIRST = "ORDER BY priority DESC, key LIMIT $6::bigint"
+# Then come the names and the versions of the workflows, and the bookmark's place.
+_SERVED = "(workflow, version) IN (SELECT * FROM unnest($5::text[], $6::text[]))"
+_NEWLY_READY = f"{_TOUCHED} WHERE ready AND {_SERVED} AND ({PLACE}) < ($7::bigint, $8::bigint)"
 
 
-def _take(candidates: str) -> Statement:
+def _queue_heads(ending: str, condition: str = "true") -> str:
+    """Each workflow has a queue, so that a backlog of other workflows costs nothing."""
+    return f"""unnest($5::text[], $6::text[]) w(name, edition), LATERAL (
+        SELECT * FROM @outlast_runs q
+        WHERE {condition} AND ready AND {QUEUE} = {queue_of("$2::text", "w.name", "w.edition")}
+            AND ({PLACE}) >= ($7::bigint, $8::bigint)
+            AND namespace = $2::text AND workflow = w.name AND version = w.edition
+        ORDER BY {PLACE} {ending}) r"""
+
+
+def _take(among: str, limit: str, queues: str | None = None) -> Statement:
     # A locked row is read as it is now, and all else as of the statement's start. A run that had
     # another owner in between is left, since its journal would be misjudged.
     return Statement(
-        f"""WITH picked AS (
-            SELECT * FROM (SELECT r.* FROM {candidates} WHERE {_REGISTERED} {_FIRST}) r
+        f"""WITH chosen AS (
+            SELECT * FROM @outlast_runs q
+            WHERE {among} AND namespace = $2::text AND ready IS NOT FALSE AND {_SERVED}
+            ORDER BY {PLACE} LIMIT {limit} FOR UPDATE SKIP LOCKED
+        ), queued AS (SELECT r.* FROM {queues or "chosen r WHERE false"}
+        ), picked AS (
+            SELECT * FROM (
+                SELECT * FROM (TABLE chosen UNION ALL TABLE queued) r WHERE {_REGISTERED}
+                ORDER BY {PLACE} LIMIT {limit}) r
             WHERE epoch = (SELECT epoch FROM @outlast_runs WHERE key = r.key)
         ), taken AS (
-            UPDATE @outlast_runs SET
+            UPDATE @outlast_runs SET {TOUCHED},
                 owner = $1::text, epoch = epoch + 1, ready = false, updated_at = $3::float8,
                 wake_at = NULL,
                 status = CASE status WHEN 'blocked' THEN status ELSE 'running' END,
                 detail = CASE status WHEN 'suspended' THEN NULL ELSE detail END
             WHERE key = ANY(ARRAY(SELECT key FROM picked)))
-        SELECT {WHOLE_RUN} FROM picked r ORDER BY priority DESC, key"""
+        SELECT {WHOLE_RUN} FROM picked r ORDER BY {PLACE}"""
     )
 
 
-def _heads(condition: str) -> str:
-    """The head of each workflow's queue, so that a backlog of other workflows costs nothing."""
-    return f"""unnest($4::text[], $5::text[]) w(name, edition), LATERAL (
-        SELECT * FROM @outlast_runs q
-        WHERE ready AND {QUEUE} = {queue_of("$2::text", "w.name", "w.edition")}
-            AND namespace = $2::text AND workflow = w.name AND version = w.edition AND {condition}
-        {_FIRST} FOR UPDATE SKIP LOCKED) r"""
+def _take_in_order(condition: str) -> Statement:
+    return _take(
+        f"key = ANY(ARRAY(SELECT key FROM {_NEWLY_READY})) AND {condition}",
+        "$9::bigint",
+        _queue_heads("LIMIT $9::bigint FOR UPDATE SKIP LOCKED", condition),
+    )
 
 
-_TAKE = _take(_heads("true"))
+_TAKE = _take_in_order("true")
 # Upwards from each due run: downwards, every claim would cost as much as the whole family.
-_TAKE_FAMILY = _take(
-    _heads(
-        f"""CASE WHEN q.id = ANY($7::text[]) THEN true WHEN q.parent IS NOT NULL THEN EXISTS (
-            WITH RECURSIVE ancestors(run) AS (
-                SELECT q.parent UNION
-                SELECT (SELECT parent FROM @outlast_runs WHERE {NAME} = $2::text || chr(10) || run)
-                FROM ancestors WHERE run IS NOT NULL)
-            SELECT FROM ancestors WHERE run = ANY($7::text[])) END"""
-    )
+_TAKE_FAMILY = _take_in_order(
+    f"""CASE WHEN q.id = ANY($10::text[]) THEN true WHEN q.parent IS NOT NULL THEN EXISTS (
+        WITH RECURSIVE ancestors(run) AS (
+            SELECT q.parent UNION
+            SELECT (SELECT parent FROM @outlast_runs WHERE {NAME} = $2::text || chr(10) || run)
+            FROM ancestors WHERE run IS NOT NULL)
+        SELECT FROM ancestors WHERE run = ANY($10::text[])) END"""
 )
-_TAKE_NAMED = _take(
-    f"""(SELECT * FROM @outlast_runs
-        WHERE {NAME} = ANY($7::text[]) AND namespace = $2::text AND ready IS NOT FALSE
-            AND (workflow, version) IN (SELECT * FROM unnest($4::text[], $5::text[]))
-        {_FIRST} FOR UPDATE SKIP LOCKED) r"""
+_TAKE_NAMED = _take(f"{NAME} = ANY($4::text[])", "$7::bigint")  # names in place of the snapshot
+
+_DUE = f"wake_at <= $3::float8 ORDER BY wake_at LIMIT {_WAKES_PER_CLAIM}"
+_WAKE = Statement(
+    f"""UPDATE @outlast_runs SET {TOUCHED}, ready = true WHERE key = ANY(ARRAY(
+        SELECT key FROM @outlast_runs WHERE key = ANY(
+                ARRAY(SELECT key FROM {_SLEEPERS} AND wake_at >= $5::float8 AND {_DUE})
+                || ARRAY(SELECT key FROM {_TOUCHED} WHERE NOT ready AND {_DUE}))
+            AND {_REGISTERED} AND ready IS NOT TRUE AND wake_at + 0 <= $3::float8
+        FOR UPDATE SKIP LOCKED)) {MADE_DUE}"""
+)
+# A timer that is due and was skipped is in the hands of someone who will say so. To give it as the
+# next would have this worker ask again without a pause.
+_STANDING = Statement(
+    f"""SELECT {_REGISTERED},
+        (SELECT wake_at FROM {_SLEEPERS} AND wake_at > $3::float8 ORDER BY wake_at LIMIT 1),
+        pg_current_snapshot()::text,
+        (SELECT ARRAY[{PLACE}] FROM (
+            SELECT priority, key FROM {_NEWLY_READY}
+            UNION ALL SELECT priority, key FROM {_queue_heads("LIMIT 1")}) r
+        ORDER BY {PLACE} LIMIT 1),
+        least(
+            $3::float8,
+            (SELECT wake_at FROM {_SLEEPERS} AND wake_at >= $9::float8 ORDER BY wake_at LIMIT 1),
+            (SELECT min(wake_at) FROM {_TOUCHED} WHERE NOT ready))"""
+)
+_HAS_MAIL = "mail_count > mail_consumed"
+_MAIL = Statement(
+    f"""SELECT r.id, m.*, r.key FROM @outlast_runs r, LATERAL (
+        SELECT number, sent_at, body FROM @outlast_mail
+        WHERE run = r.key AND body IS NOT NULL ORDER BY number) m
+    WHERE owner IS NOT DISTINCT FROM $1::text AND {_HAS_MAIL} AND key = ANY(CASE
+        WHEN $2::pg_snapshot IS NULL
+        THEN ARRAY(SELECT key FROM @outlast_runs WHERE owner = $1::text AND {_HAS_MAIL})
+        ELSE ARRAY(SELECT key FROM {touched_since("$2")} r WHERE owner = $1::text) || $3::bigint[]
+    END)"""
 )
 
 
-def owned_by(transaction: Transaction, worker_ids: list[str]) -> list[Row]:
-    """Queued. Each row has a run's name."""
-    return transaction.queue(_OWNED, worker_ids)
+class Claiming:
+    """It only queues statements, and none of them waits for a run. Ask it once committed."""
 
-
-def corner(transaction: Transaction, locks: Locks, gone: list[Row]) -> list[Row]:
-    """Lock what it takes to reap workers, and give those for which that worked.
-
-    With a worker's own lock in hand, no claim of it is under way and none can begin.
-    """
-    address = transaction.link.address
-    locked = transaction.ask(TRY_KEYS, [address.lock_key("sender", row[0]) for row in gone])
-    cornered = [row for row, (is_locked,) in zip(gone, locked, strict=True) if is_locked]
-    if cornered:
-        locks.runs([name for (name,) in transaction.ask(_OWNED, [row[0] for row in cornered])])
-    return cornered
-
-
-class Claims:
-    """For one batch. It only queues statements, and none of them waits for a run."""
-
-    def __init__(self, transaction: Transaction, batch: Batch, now: float) -> None:
-        self._transaction = transaction
-        self._batch = batch
+    def __init__(
+        self, transaction: Transaction, batch: Batch, claim: Claim, now: float, bookmark: Bookmark
+    ) -> None:
+        self._limit = claim.limit
         self._now = now
-        self._made_due: list[list[Row]] = []
+        self._bookmark = bookmark
+        asker, snapshot = (batch.sender, batch.namespace, now), bookmark.snapshot
+        workflows = columns(list(set(claim.workflows))) or [(), ()]
+        queues = (*asker, snapshot, *workflows, *bookmark.first_ready)
+        self.woken = transaction.queue(_WAKE, *asker, snapshot, bookmark.first_timer)
+        self._taken: list[Row] = []
+        if claim.limit > 0 and claim.only is None:
+            self._taken = transaction.queue(_TAKE, *queues, claim.limit)
+        elif claim.limit > 0 and claim.only and claim.descendants:
+            self._taken = transaction.queue(_TAKE_FAMILY, *queues, claim.limit, list(claim.only))
+        elif claim.limit > 0 and claim.only:
+            names = [name_of(batch.namespace, run_id) for run_id in claim.only]
+            self._taken = transaction.queue(_TAKE_NAMED, *asker, names, *workflows, claim.limit)
+        # After every write, since a snapshot counts its own transaction as seen.
+        self._standing = transaction.queue(_STANDING, *queues, bookmark.first_timer)
+        self._mail = transaction.queue(_MAIL, batch.sender, snapshot, bookmark.with_mail)
 
-    def made_due(self) -> list[ReadyRun]:
-        """Once committed. Of the batch's namespace."""
-        rows = (row for rows in self._made_due for row in rows)
-        return [ReadyRun(*row[1:]) for row in rows if row[0] == self._batch.namespace]
+    def claimed(self, as_of: float, lost: list[str]) -> Claimed:
+        registered, next_wake_at = self._standing[0][:2]
+        if not registered:
+            return Claimed(as_of=as_of, registered=False)
+        claimed = Claimed(as_of=as_of, next_wake_at=next_wake_at, lost=lost)
+        claimed.runs = [run_from(row).as_claimed(self._now) for row in self._taken]
+        claimed.more = len(self._taken) >= self._limit or len(self.woken) >= _WAKES_PER_CLAIM
+        for run_id, number, sent_at, body, _ in sorted(self._mail):
+            claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
+        return claimed
 
-    def leave(self) -> None:
-        self._make_due(_LEAVE, self._batch.sender)
-
-    def reap(self, cornered: list[Row]) -> None:
-        self._make_due(_REAP, *columns([row[:2] for row in cornered]))
-
-    def free_strays(self, names: list[str]) -> None:
-        self._make_due(_FREE_STRAYS, self._batch.sender, names)
-
-    def unblock(self, workflows: Collection[WorkflowKey]) -> None:
-        if workflows:
-            self._make_due(_UNBLOCK, self._batch.namespace, *columns(list(workflows)))
-
-    def claim(self, claim: Claim, as_of: float, lost: list[str]) -> Callable[[], Claimed]:
-        """Gives how to read the answer, once committed."""
-        transaction, namespace = self._transaction, self._batch.namespace
-        asker = (self._batch.sender, namespace, self._now)
-        woken = self._make_due(_WAKE, *asker)
-        taken: list[Row] = []
-        if claim.limit > 0 and claim.workflows:
-            wanted = (*asker, *columns(list(set(claim.workflows))), claim.limit)
-            if claim.only is None:
-                taken = transaction.queue(_TAKE, *wanted)
-            elif claim.descendants:
-                taken = transaction.queue(_TAKE_FAMILY, *wanted, list(claim.only))
-            else:
-                names = [name_of(namespace, run_id) for run_id in claim.only]
-                taken = transaction.queue(_TAKE_NAMED, *wanted, names)
-        standing = transaction.queue(_STANDING, *asker)
-        mail = transaction.queue(_OWNERS_MAIL, self._batch.sender)
-
-        def answer() -> Claimed:
-            [(registered, next_wake_at)] = standing
-            if not registered:
-                return Claimed(as_of=as_of, registered=False)
-            claimed = Claimed(as_of=as_of, next_wake_at=next_wake_at, lost=lost)
-            claimed.runs = [run_from(row).as_claimed(self._now) for row in taken]
-            claimed.more = len(taken) >= claim.limit or len(woken) == _WAKES_PER_CLAIM
-            for run_id, number, sent_at, body in sorted(mail):
-                claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
-            return claimed
-
-        return answer
-
-    def _make_due(self, statement: Statement, *values: object) -> list[Row]:
-        self._made_due.append(self._transaction.queue(statement, *values))
-        return self._made_due[-1]
+    def next_bookmark(self) -> Bookmark:
+        snapshot, first_ready, first_timer = self._standing[0][2:]
+        return replace(
+            self._bookmark,
+            snapshot=snapshot,
+            first_ready=tuple(first_ready or END),
+            first_timer=first_timer,
+            with_mail=tuple({row[-1] for row in self._mail}),
+        )

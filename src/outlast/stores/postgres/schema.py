@@ -19,6 +19,11 @@ NAME = "(namespace || chr(10) || id)"
 LISTED = "id <> ''"
 ENDED = "status IN ('completed', 'failed', 'cancelled', 'dead')"
 ASLEEP = "wake_at IS NOT NULL AND NOT ready"
+STIRRED = (
+    "coalesce(ready OR wake_at IS NOT NULL OR mail_count > mail_consumed AND owner <> '', false)"
+)
+PLACE = "~priority, key"  # in a queue: the highest priority first, then the oldest
+TOUCHED = "touched = pg_current_xact_id()"  # part of every update of a run
 ID_INDEX = "outlast_runs_id"
 
 
@@ -51,6 +56,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             created_at float8 NOT NULL,
             updated_at float8 NOT NULL,
             wake_at float8,
+            touched xid8 NOT NULL DEFAULT pg_current_xact_id(),
             crashes integer NOT NULL,
             ready boolean NOT NULL,
             namespace {_TEXT} NOT NULL,
@@ -69,8 +75,9 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         f"""CREATE INDEX outlast_runs_status
             ON @outlast_runs (namespace, status, key) WHERE {LISTED}""",
         f"""CREATE INDEX outlast_runs_ready
-            ON @outlast_runs ({QUEUE}, priority DESC, key) WHERE ready""",
+            ON @outlast_runs ({QUEUE}, (~priority), key) WHERE ready""",
         f"CREATE INDEX outlast_runs_asleep ON @outlast_runs (namespace, wake_at) WHERE {ASLEEP}",
+        f"CREATE INDEX outlast_runs_touched ON @outlast_runs (touched) WHERE {STIRRED}",
         """CREATE INDEX outlast_runs_owned
             ON @outlast_runs (owner, (mail_count > mail_consumed)) WHERE owner IS NOT NULL""",
         """CREATE INDEX outlast_runs_parent
@@ -121,7 +128,8 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         f"""CREATE UNLOGGED TABLE @outlast_sightings (
             worker {_TEXT} PRIMARY KEY,
             server_started timestamptz NOT NULL,
-            life_lock bigint
+            life_lock bigint,
+            first_seen timestamptz NOT NULL DEFAULT clock_timestamp()
         )""",
     ),
 )

@@ -8,7 +8,7 @@ from outlast.stores.planning import Plan
 from outlast.stores.postgres import mailboxes
 from outlast.stores.postgres.clock import Clock, time_or
 from outlast.stores.postgres.locks import CHANGING
-from outlast.stores.postgres.schema import NAME, name_of
+from outlast.stores.postgres.schema import NAME, TOUCHED, name_of
 from outlast.stores.postgres.statements import Row, Statement, array, columns
 from outlast.stores.postgres.tables import PostgresTables
 from outlast.stores.postgres.transaction import Transaction, lock_timeout_ms, milliseconds
@@ -38,7 +38,8 @@ _INSERT_TAGS = Statement("INSERT INTO @outlast_tags SELECT * FROM unnest($1::big
 # With a plain equals sign, the planner could walk the whole table to join it.
 _UPDATE_RUNS = Statement(
     f"""UPDATE @outlast_runs r
-    SET ({CHANGING}) = ({", ".join(f"c.{name.strip()}" for name in CHANGING.split(","))})
+    SET {TOUCHED},
+        ({CHANGING}) = ({", ".join(f"c.{name.strip()}" for name in CHANGING.split(","))})
     FROM unnest({_CHANGING_ARRAYS}) c(key, {CHANGING}) WHERE r.key = ANY(ARRAY[c.key])"""
 )
 _INSERT_PAGES = Statement(
