@@ -165,6 +165,10 @@ class Effects:
             self.gate = Gate(facilities, self._limiter, self._run, definition, self._admitted)
         return self.gate
 
+    def nudge(self, about: str) -> None:
+        if not self._stopped:
+            self._gate().nudge(about)
+
     def _admitted(self, calls: list[StepCall]) -> None:
         # Held again, so that the run's row says that it is running before they begin.
         for call in calls:

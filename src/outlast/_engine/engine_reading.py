@@ -18,6 +18,7 @@ from outlast._model.errors import (
     InvalidOptionError,
     OutlastError,
     SerializationError,
+    StoreUnavailableError,
     WaitTimeoutError,
 )
 from outlast._model.history import RunHistory, parse_run_history
@@ -124,17 +125,25 @@ class Reading:
         while True:
             # Before reading, so that nothing can slip in between the read and the wait.
             with session.waiters.change_of(run_id) as change:
-                run = await self._existing(run_id)
-                if run.ties.emitted <= count:
-                    if run.status.terminal:
-                        return
+                try:
+                    texts = await self._emitted_after(run_id, count)
+                except StoreUnavailableError:
+                    texts = []  # the next poll may outlast it
+                if texts is None:
+                    return
+                if not texts:
                     await self._until_changed(run_id, change)
-                    continue
-            start = numbered(count + 1)
-            read = session.facilities.read_notes
-            for _, text in await read(stream_topic(run_id), start, LAST_KEY, _VALUES_PER_READ):
+            for text in texts:
                 count += 1
                 yield _decoded(text, type, f'Value {count} of the stream of run "{run_id}"')
+
+    async def _emitted_after(self, run_id: str, count: int) -> list[str] | None:
+        """None if no more will come."""
+        run = await self._existing(run_id)
+        if run.ties.emitted <= count:
+            return None if run.status.terminal else []
+        read, start = self._open_session().facilities.read_notes, numbered(count + 1)
+        return [t for _, t in await read(stream_topic(run_id), start, LAST_KEY, _VALUES_PER_READ)]
 
     async def _until_changed(self, run_id: str, change: asyncio.Future[None]) -> None:
         await change

@@ -171,7 +171,7 @@ def close_wait(desk: Desk, name: str, run_id: str, n: int, used: str | None) -> 
 
 
 def _oldest_kept(notes: Notes, topic: str, match: Any, labels: list[str]) -> Published | None:
-    limit = _FEW if match else 1
+    limit = 2 if match else 1
     bodies = [body for _, body in notes.scan(topic, *under("kept/"), limit)]
     is_all = len(bodies) < limit
     while True:
@@ -238,7 +238,7 @@ def differs(stored: str | None, trigger: Trigger) -> bool:
 def expire(desk: Desk, before: float, limit: int) -> int:
     """Forget up to `limit` events that were published before then, kept or not. Says how many."""
     notes = desk.notes
-    ages = notes.scan(AGES_TOPIC, "", _time_key(before), limit)
+    ages = notes.scan(AGES_TOPIC, *ages_before(before), limit)
     for key, event_id in ages:
         _, order, name = key.split("/", 2)
         topic = topic_of(name)
@@ -250,6 +250,11 @@ def expire(desk: Desk, before: float, limit: int) -> int:
     if ages:
         notes.remove(AGES_TOPIC, [key for key, _ in ages])
     return len(ages)
+
+
+def ages_before(seconds: float) -> tuple[str, str]:
+    """The `start` and `stop`, under `AGES_TOPIC`, of the events published before then."""
+    return "", _time_key(seconds)
 
 
 def _time_key(seconds: float) -> str:

@@ -192,8 +192,8 @@ class Feed:
             if event.kind != "signal":
                 event.name = None
             self.turn(body, event)
-        elif event.kind == "nudge" and self._effects.gate is not None:
-            self._effects.gate.nudge(event.name)
+        elif event.kind == "nudge" and event.name is not None:
+            self._effects.nudge(event.name)
 
     def _fire(self, body: Body, call: Call, now: float) -> None:
         self.timer_fired = True

@@ -1,7 +1,8 @@
 """Holds one run's local steps back until they have their places under its limits.
 
 A step needs first the run's place under its workflow's `concurrency`, then one under its own
-`limit`. Of the steps with one limit and fairness key, only the first waits in the backend.
+`limit`. Of the steps with one limit and fairness key, only the first waits in the backend. A
+reloaded run may put another first, so a step whose old ticket comes up gets a line of its own.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from outlast._engine.facilities import Facilities
-from outlast._engine.limiter import Limiter, step_limit, workflow_limit
+from outlast._engine.limiter import Limiter, nudged_about, step_limit, workflow_limit
 from outlast._engine.runtime import Alarm
 from outlast._model.event_matching import digest
 from outlast._model.flow import Limit
@@ -28,6 +29,7 @@ _ASK_AGAIN_RANGE_S = (10.0, 600.0)
 class _Line:
     name: str
     limit: Limit
+    key: tuple[str, ...] = ()
     calls: OrderedDict[StepCall, None] = field(default_factory=OrderedDict)
     ticket: Ticket | None = None  # that is shown, or waits
     asking: asyncio.Task[None] | None = None
@@ -54,7 +56,9 @@ class Gate:
             self._own = _Line(workflow_limit(definition.name), limit)
         self._own_ticket_id = digest(run.id)
         self._has_own_place = False
-        self._lines: dict[tuple[str, str], _Line] = {}
+        self._lines: dict[tuple[str, ...], _Line] = {}
+        self._in_line: dict[str, tuple[_Line, StepCall]] = {}  # by the id that its ticket has
+        self._offers: dict[str, str] = {}  # that nothing has come for yet: the limit, by ticket
         self._waiting: dict[str, _Line] = {}  # by the id of the ticket
         self._asking: set[_Line] = set()
         self._places: dict[int, tuple[_Line, Ticket]] = {}  # by step
@@ -83,21 +87,36 @@ class Gate:
         if line is None or self._has_own_place:
             if call.limit is None or call.n in self._places:
                 return True
-            key = call.limit, call.fairness_key
+            ticket_id = _ticket_id(call)
+            key = (ticket_id,) if ticket_id in self._offers else (call.limit, call.fairness_key)
             if (line := self._lines.get(key)) is None:
                 limit = self._limiter.limits[call.limit]
-                line = self._lines[key] = _Line(step_limit(call.limit), limit)
+                line = self._lines[key] = _Line(step_limit(call.limit), limit, key)
+            self._in_line[ticket_id] = line, call
         line.calls[call] = None
         if line.ticket is None:
             self._ask(line)
         return False
 
-    def nudge(self, ticket_id: str | None) -> None:
-        if (line := self._waiting.get(ticket_id or "")) is not None:
+    def nudge(self, about: str) -> None:
+        """A place is set aside for one of the run's tickets, or is no longer."""
+        ticket_id, name = nudged_about(about)
+        if (line := self._waiting.get(ticket_id)) is not None:
             self._ask(line)
             return
         for line in self._asking:
-            line.nudged |= line.ticket is not None and line.ticket.id == ticket_id
+            if line.ticket is not None and line.ticket.id == ticket_id:
+                line.nudged = True
+                return
+        if ticket_id == self._own_ticket_id and self._has_own_place:
+            return
+        if any(ticket.id == ticket_id for _, ticket in self._places.values()):
+            return
+        self._offers[ticket_id] = name
+        if ticket_id in self._in_line:
+            line, call = self._in_line[ticket_id]
+            del line.calls[call]
+            self.admits(call)
 
     def step_stopped(self, call: StepCall) -> None:
         if (place := self._places.pop(call.n, None)) is not None:
@@ -106,7 +125,8 @@ class Gate:
     def forget(self, call: StepCall) -> None:
         """The step will not begin."""
         self.step_stopped(call)
-        for line in (self._own, self._lines.get((call.limit or "", call.fairness_key))):
+        its_line, _ = self._in_line.pop(_ticket_id(call), (None, None))
+        for line in (self._own, its_line):
             if line is None or call not in line.calls:
                 continue
             was_first = next(iter(line.calls)) is call
@@ -123,6 +143,7 @@ class Gate:
         """The run has nothing to execute."""
         if self._own is not None and self._has_own_place and not self._lines:
             self._give_up_own_place(self._own)
+        self._decline_offers()
 
     def close(self, running: set[int]) -> None:
         """Give back all but what the steps that are still running need. Waits stay in line."""
@@ -135,10 +156,19 @@ class Gate:
         self._asking.clear()
         self._waiting.clear()
         self._lines.clear()
+        self._in_line.clear()
+        self._decline_offers()
         for n in self._places.keys() - running:
             self._release(*self._places.pop(n))
         if not running:
             self.rest()
+
+    def _decline_offers(self) -> None:
+        """Or they would keep others from their places until they lapse."""
+        offers, self._offers = self._offers, {}
+        for ticket_id, name in offers.items():
+            if (limit := self._limiter.known_limits().get(name)) is not None:
+                self._limiter.release(name, limit, ticket_id)
 
     def _give_up_own_place(self, own: _Line) -> None:
         self._has_own_place = False
@@ -155,11 +185,11 @@ class Gate:
         self._next(line)
 
     def _next(self, line: _Line) -> None:
-        ticket, line.ticket = line.ticket, None
+        line.ticket = None
         if line.calls:
             self._ask(line)
-        elif line is not self._own and ticket is not None:
-            self._lines.pop((line.name.partition("/")[2], ticket.fairness_key), None)
+        else:
+            self._lines.pop(line.key, None)
 
     def _ask(self, line: _Line) -> None:
         first, is_own = next(iter(line.calls)), line is self._own
@@ -171,6 +201,7 @@ class Gate:
             since=first.issued_at,
         )
         self._waiting.pop(ticket.id, None)
+        self._offers.pop(ticket.id, None)
         self._asking.add(line)
         line.nudged = False
 
@@ -193,6 +224,7 @@ class Gate:
                 self._has_own_place, admitted = True, list(line.calls)
             else:
                 self._places[first.n], admitted = (line, ticket), [first]
+                self._in_line.pop(ticket.id, None)
             for call in admitted:
                 del line.calls[call]
             self._next(line)

@@ -22,6 +22,12 @@ def workflow_limit(name: str) -> str:
     return f"workflow/{name}"
 
 
+def nudged_about(text: str) -> tuple[str, str]:
+    """The ticket's id and the limit's name, from the letter that wakes a run."""
+    ticket_id, _, name = text.partition(" ")
+    return ticket_id, name
+
+
 class Limiter:
     def __init__(self, facilities: Facilities, registry: Registry) -> None:
         self.limits = dict(facilities.settings.limits)
@@ -30,6 +36,7 @@ class Limiter:
         self._registry = registry
         self._due: dict[str, float] = {}  # by limit: when time alone will change something
         self._reviewing: dict[str, bool] = {}  # by limit: whether to do it once more
+        self._releasing: dict[tuple[str, str], asyncio.Task[None]] = {}  # by limit and ticket
         self._alarm = ClockAlarm(facilities, self.look)
 
     @property
@@ -38,21 +45,39 @@ class Limiter:
 
     async def acquire(self, name: str, limit: Limit, ticket: Ticket) -> bool:
         acquire, access = self._admission.acquire, self._facilities
-        return (
-            await self._insist(name, limit, lambda: acquire(access, name, limit, ticket))
-        ).granted
+        # A release that is being repeated would take away the place that this is given.
+        if (releasing := self._releasing.get((name, ticket.id))) is not None:
+            await asyncio.wait([releasing])
+        decision = await self._insist(name, limit, lambda: acquire(access, name, limit, ticket))
+        return decision.granted
 
     def release(self, name: str, limit: Limit, ticket_id: str) -> None:
-        release, access = self._admission.release, self._facilities
-        access.spawn(self._insist(name, limit, lambda: release(access, name, limit, ticket_id)))
+        release, access, key = self._admission.release, self._facilities, (name, ticket_id)
+        earlier = self._releasing.get(key)
 
-    def look(self) -> None:
-        """Free the places of dead workers, and let go whatever time has made room for."""
+        async def in_turn() -> None:
+            if earlier is not None:
+                await asyncio.wait([earlier])
+            await self._insist(name, limit, lambda: release(access, name, limit, ticket_id))
+            if self._releasing[key] is task:
+                del self._releasing[key]
+
+        task = self._releasing[key] = access.spawn(in_turn())
+
+    def known_limits(self) -> dict[str, Limit]:
+        """By the names that the backend has for them."""
         limits = {step_limit(name): limit for name, limit in self.limits.items()}
         for each in self._registry.all():
             if each.concurrency is not None:
                 limits[workflow_limit(each.name)] = self.concurrency_of(each.name, each.concurrency)
-        for name, limit in limits.items():
+        return limits
+
+    def look(self) -> None:
+        """Free the places of dead workers, and let go whatever time has made room for."""
+        now = self._facilities.now()
+        self._due = {name: when for name, when in self._due.items() if when > now}
+        self._alarm.set(self.next_at)
+        for name, limit in self.known_limits().items():
             is_under_way = name in self._reviewing
             self._reviewing[name] = is_under_way
             if not is_under_way:
@@ -102,13 +127,14 @@ class Limiter:
     def _act_on(self, name: str, limit: Limit, decision: Decision) -> None:
         for ticket in decision.wake:
             self._facilities.spawn(self._wake(name, limit, ticket))
-        self._due.pop(name, None)
-        if times := [each for each in (decision.next_at, decision.lapses_at) if each is not None]:
-            self._due[name] = min(times)
+        # Decisions may come out of order, so none puts a review off.
+        times = (decision.next_at, decision.lapses_at, self._due.get(name))
+        if (due := min((each for each in times if each is not None), default=None)) is not None:
+            self._due[name] = due
         self._alarm.set(self.next_at)
 
     async def _wake(self, name: str, limit: Limit, ticket: Ticket) -> None:
-        letter = nudge_letter(f"place:{self._facilities.runtime.token()}", ticket.id)
+        letter = nudge_letter(f"place:{self._facilities.runtime.token()}", f"{ticket.id} {name}")
         try:
             verdict = await self._facilities.committer.write(Send(ticket.run_id, letter))
         except OutlastError as error:

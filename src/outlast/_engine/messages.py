@@ -63,6 +63,17 @@ def require_same_start(existing: StoredRun, start: Start, definition: Definition
     raise RunConflictError(f'Run "{existing.id}" already exists, {difference}. Use another id.')
 
 
+def require_inserted(outcome: Outcome, start: Start, definition: Definition | None) -> None:
+    """Of a start in the caller's transaction, which can add a run and change none."""
+    if isinstance(outcome, StoredRun):
+        require_same_start(outcome, start, definition)
+    if outcome is not Verdict.APPLIED and start.letters:
+        raise RunConflictError(
+            f'Run "{start.run_id}" already exists, and with connection= signals go only with a new '
+            "run. Nothing was sent. After your commit, repeat this start without connection=."
+        )
+
+
 def letters_of(signals: Signals) -> list[Letter]:
     """Their ids follow from their content, so that a repeated start delivers none twice."""
     given: Iterable[Any] = signals.items() if isinstance(signals, Mapping) else signals

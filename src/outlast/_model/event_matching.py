@@ -1,12 +1,18 @@
 """Whether an event's payload has the fields that a wait asks for, and labels to look it up by."""
 
 import hashlib
-from datetime import date, time
+import json
+import re
+from datetime import date, time, timedelta
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from outlast._model.codec import UNTYPED
 from outlast._model.errors import SerializationError
 from outlast._model.journal import to_json
+
+_IN_UTC = re.compile(r"([-\d]{10}T)?[:.\d]{8,15}\+00:00")
 
 
 def plain(encoded: str) -> Any:
@@ -26,9 +32,12 @@ def _plain(value: Any) -> Any:
         return sorted(map(_plain, value), key=repr)
     if isinstance(value, float):
         return int(value) if value.is_integer() else value if value - value == 0 else str(value)
-    if value is None or isinstance(value, str | int):
+    if isinstance(value, str):
+        return f"{value[:-6]}Z" if _IN_UTC.fullmatch(value) else value
+    if value is None or isinstance(value, int):
         return value
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+    # As a model would have them.
+    return to_jsonable_python(value) if isinstance(value, date | time | timedelta) else str(value)
 
 
 def matches(wanted: Any, found: Any) -> bool:
@@ -38,7 +47,12 @@ def matches(wanted: Any, found: Any) -> bool:
             isinstance(found, dict)
             and all(key in found and matches(each, found[key]) for key, each in wanted.items())
         )
-    return bool(wanted == found) and isinstance(wanted, bool) == isinstance(found, bool)
+    return _text_of(wanted) == _text_of(found)
+
+
+def _text_of(data: Any) -> str:
+    """Unlike `==`, it tells True from 1."""
+    return json.dumps(data, sort_keys=True)
 
 
 def labels_of(data: Any, path: tuple[str, ...] = ()) -> list[str]:
