@@ -35,6 +35,7 @@ def runs_in(writes: Sequence[Write]) -> Iterator[tuple[str, str | None]]:
     for write in writes:
         if isinstance(write, Edit):
             yield from write.letters
+            yield from ((run_id, None) for run_id in write.runs)
         if isinstance(write, Edit | Join | Leave):
             continue
         yield write.run_id, None
@@ -43,6 +44,8 @@ def runs_in(writes: Sequence[Write]) -> Iterator[tuple[str, str | None]]:
         if isinstance(write, Advance):
             yield from ((write.run_id, letter.id) for letter in write.letters)
             yield from ((run_id, None) for run_id in write.tells)
+        elif isinstance(write, Start) and write.follower is not None:
+            yield write.follower.run_id, None
         elif isinstance(write, Send):
             yield write.run_id, write.letter.id
         elif isinstance(write, Cancel | Restart):

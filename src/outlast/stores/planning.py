@@ -110,6 +110,10 @@ class Plan(Draft):
         self._wake(head, write.wake_at if write.wake_at is not None else self.now)
         if write.singleton is not None:
             self._queue_up(head, write.singleton)
+        # A forced cancel of its parent may have overtaken it.
+        awaiting = None if write.detached else write.follower
+        if awaiting is not None and self.status_of(awaiting.run_id) in TERMINAL:
+            self._end_as_cancelled(head, with_children=False)
         return Verdict.APPLIED
 
     def _restart(self, head: Head, write: Restart) -> Verdict:
