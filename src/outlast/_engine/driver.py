@@ -1,20 +1,23 @@
-"""Takes one claimed run from its claim to its release: load, feed, write, begin effects."""
+"""Takes one claimed run from its claim to its release: load, feed, write, begin effects.
+
+It decides what happens next. `feed`, `scribe` and `effects` do the work.
+"""
 
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from outlast._engine import loading, standing
 from outlast._engine.alarm import ClockAlarm
 from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
-from outlast._engine.feed import Feed, Unwritten
-from outlast._engine.pauses import LONGEST_PAUSE_S, next_pause_s
+from outlast._engine.feed import Feed
 from outlast._engine.requests import Requester
 from outlast._engine.runtime import Alarm
-from outlast._engine.salvage import Salvage
+from outlast._engine.scribe import Scribe
+from outlast._engine.trials import Suspicion
 from outlast._model.carrying import continuing
 from outlast._model.detail import blocked_detail, read_detail
 from outlast._model.errors import (
@@ -26,8 +29,8 @@ from outlast._model.errors import (
     StoreUnavailableError,
 )
 from outlast._model.failures import record_failure
-from outlast._model.journal import to_page, to_pages
-from outlast._model.mail import Letter, Mail
+from outlast._model.journal import to_pages
+from outlast._model.mail import Mail
 from outlast._model.status import TERMINAL, Status
 from outlast._workflow import faults
 from outlast._workflow.body import Body, started_event
@@ -68,20 +71,14 @@ class Driver:
         self._fault: Fault | None = None
         self._verdict: Summary | None = None  # an ending that no code of the run brings about
         self._singleton = run.ties.singleton
-        self._is_suspected = run.crashes > 0
-        self._page_number = 0
-        self._summary = Summary(run.status, run.version, run.detail)  # as the store has it
         self._version = run.version  # of a run started by name alone, open until its body starts
-        self._salvage = Salvage()
-        self._writing: tuple[Advance, Unwritten] | None = None
-        self._retry_pause_s = 0.0
-        self._retry: asyncio.TimerHandle | None = None
+        self._scribe = Scribe(facilities, run, self._feed, self.effects, self._ask_to_write)
+        self._suspicion = Suspicion(run.crashes)
         self._alarm = ClockAlarm(facilities, self.advance)
         self._linger: Alarm | None = None
         self._park = False
         self._draining = False
         self._cut_off = False
-        self._leaving = False  # its last write has been taken
         self._gone = False
 
     # Loading
@@ -112,9 +109,8 @@ class Driver:
         return self._singleton is not None or self._verdict is not None
 
     def _refuse(self, error: Exception) -> None:
-        self._verdict = standing.failed(
-            Status.FAILED, record_failure(error), self._definition.version
-        )
+        # It keeps its version open, so that a retry has its input checked again.
+        self._verdict = standing.failed(Status.FAILED, record_failure(error), self.run.version)
 
     def condemn(self) -> None:
         self._verdict = standing.dead(self.run)
@@ -125,7 +121,7 @@ class Driver:
     def _loaded(self, task: asyncio.Task[tuple[Body, int] | None]) -> None:
         error = None if task.cancelled() else task.exception()
         if not task.cancelled() and error is None and (loaded := task.result()) is not None:
-            body, self._page_number = loaded
+            body, self._scribe.page_number = loaded
             if self.loading:
                 self._take_up(body)
             else:
@@ -141,7 +137,7 @@ class Driver:
 
     def _take_up(self, body: Body) -> None:
         self._body, self.loading, self._version = body, False, self._definition.version
-        self.effects.nonce = body.nonce
+        self.effects.nonce, self._suspicion.answers = body.nonce, body.answers
         if body.turn_index < 0:
             self._start(body)
         else:
@@ -167,7 +163,7 @@ class Driver:
     def receive(self, mail: Iterable[Mail]) -> bool:
         """Whether any of it is new."""
         known = self._feed.mail_known
-        if not self._leaving:
+        if not self._scribe.has_taken_last:
             self._feed.add_mail(mail)
         return self._feed.mail_known > known
 
@@ -176,7 +172,7 @@ class Driver:
         if self._gone:
             self._worker.straggler_changed(self)
             return
-        if self.loading or self._leaving:
+        if self.loading or self._scribe.has_taken_last:
             return
         self._worker.wake(self)
         if self.effects.has_mailed_itself:
@@ -202,7 +198,7 @@ class Driver:
             if self._feed.needs_poll:
                 self._worker.advance_after_poll(self)
         self._set_alarm()
-        self._facilities.committer.enqueue(self)
+        self._ask_to_write()
 
     def is_due(self, now: float) -> bool:
         return self._alarm.when is not None and self._alarm.when <= now
@@ -231,9 +227,7 @@ class Driver:
         """Give the run up now. Its steps in flight will run again, as after a crash."""
         self.effects.cut_off()
         self._cut_off = True
-        if self._retry is not None:
-            self._retry.cancel()
-            self._write_again()
+        self._scribe.hurry()
         self.advance()
 
     def abandon(self) -> None:
@@ -241,8 +235,7 @@ class Driver:
         self._halt(None)
         self._gone = True
         self.effects.cut_off()
-        if self._retry is not None:
-            self._retry.cancel()
+        self._scribe.close()
         self._set_alarm()
         self._stop_lingering()
         self._worker.forget(self)
@@ -255,7 +248,7 @@ class Driver:
         else:
             # Ctrl-C struck in the middle of a turn. Only a replay can tell where the body stands.
             self._halt(None)
-            self._facilities.committer.enqueue(self)
+            self._ask_to_write()
             raise error
 
     def _halt(self, fault: Fault | None) -> None:
@@ -275,46 +268,24 @@ class Driver:
 
     # Writing
 
+    def _ask_to_write(self) -> None:
+        self._facilities.committer.enqueue(self)
+
     def take_write(self) -> Advance | None:
-        if self._gone or self._retry is not None:
+        scribe = self._scribe
+        if self._gone or scribe.is_pausing:
             return None
-        if self._writing is not None:
-            return self._writing[0]
-        letters: Sequence[Letter] = ()
-        if self._body is None:
-            self._salvage.add(self.effects.outcomes)
-            self.effects.outcomes.clear()
-            letters = self._salvage.take_letters(self.effects.nonce)
+        if scribe.under_way is not None:
+            return scribe.under_way
+        letters = scribe.outcomes_as_mail() if self._body is None else ()
         self._feed.take_emitted()
         summary, release = self._standing()
-        unwritten = self._feed.take_unwritten()
-        # Mail that did not fit into this write may hold the outcome of a step that is held.
-        if not self._feed.has_mail:
-            self.effects.await_commit()
-        changed = summary != self._summary or bool(self._salvage.outcomes)
-        if not (unwritten.lines or unwritten.mail_consumed or unwritten.then or changed or release):
+        if (write := scribe.take(summary, release, letters)) is None:
             self._carry_on()
             return None
-        write = Advance(
-            run_id=self.run.id,
-            epoch=self.run.epoch,
-            page=to_page(unwritten.lines) if unwritten.lines else None,
-            page_number=self._page_number,
-            mail_consumed=unwritten.mail_consumed,
-            letters=letters,
-            summary=summary if changed or release else None,
-            release=release,
-            then=unwritten.then,
-        )
-        if release is not None or summary.status in TERMINAL:
+        self._suspicion.weigh(write, summary.status, self._body, self.effects.gate)
+        if scribe.has_taken_last:
             self._complete_last(write, summary)
-        if self._is_suspected:
-            if unwritten.outcomes or summary.status not in (Status.RUNNING, Status.PENDING):
-                write.crashes = 0
-            elif release is not None:
-                write.crashes = self.run.crashes  # a drain is no crash
-        self._writing = write, unwritten
-        self._leaving = release is not None or summary.status in TERMINAL
         return write
 
     def _complete_last(self, write: Advance, summary: Summary) -> None:
@@ -326,12 +297,12 @@ class Driver:
         if body is not None and summary.version == ANY_VERSION and body.ending is not None:
             entries = continuing(body.ending.next_input or "null", body.unread(), body.loop.now)
             write.page, write.next_journal = None, to_pages(entries)
-            self._is_suspected, write.crashes = False, 0
+            write.crashes = 0
 
     def _standing(self) -> tuple[Summary, Release | None]:
         body, effects, feed = self._body, self.effects, self._feed
         version = self._version
-        in_flight = (effects.in_flight or self._salvage.has_more) and not self._cut_off
+        in_flight = (effects.in_flight or self._scribe.salvage.has_more) and not self._cut_off
         if body is not None and body.ending and not (effects.in_flight or body.calls.by_number):
             goes_on = body.ending.next_input is not None
             release = Release(self._facilities.now(), feed.mail_known) if goes_on else None
@@ -343,7 +314,7 @@ class Driver:
 
         now = self._facilities.now()
         if self._fault is not None:
-            since = read_detail(self._summary.detail).blocked_since or now
+            since = read_detail(self._scribe.summary.detail).blocked_since or now
             blocked = Summary(Status.BLOCKED, version, blocked_detail(str(self._fault), since))
             retry = Release(standing.blocked_retry_at(since, now), feed.mail_known)
             return blocked, None if in_flight else retry
@@ -351,8 +322,8 @@ class Driver:
         has_work = effects.in_flight or effects.interrupted or effects.has_held or feed.has_events
         if body is None or (stopping and has_work):
             return Summary(Status.PENDING, version), Release(now, feed.mail_known)
-        if feed.needs_poll and self._summary.status is Status.SUSPENDED:
-            return self._summary, None  # no commit just to say that a timer is about to fire
+        if feed.needs_poll and self._scribe.summary.status is Status.SUSPENDED:
+            return self._scribe.summary, None  # no commit just to say that a timer is about to fire
         if effects.has_local_work or feed.has_events:
             return Summary(Status.RUNNING, version), None
 
@@ -367,28 +338,19 @@ class Driver:
         return suspended, Release(standing.wake_at(body, now, gate), feed.mail_known)
 
     def written(self, outcome: Outcome | StoreError) -> None:
-        if self._gone or self._writing is None:
+        if self._gone or (write := self._scribe.under_way) is None:
             return
-        write, unwritten = self._writing
         if isinstance(outcome, StoreError):
-            self._write_failed(unwritten, outcome)
+            self._write_failed(outcome)
             return
-        retried = self._retry_pause_s > 0
-        self._writing, self._retry_pause_s = None, 0.0
         if outcome is not Verdict.APPLIED:
             logger.info('Run "%s" has moved to another worker.', self.run.id)
             self.abandon()
             return
-        self._page_number += write.page is not None
-        if self._salvage.outcomes:
-            self._salvage.stored()
-        self._summary = summary = write.summary or self._summary
-        self._worker.note_written(self.run.id, unwritten.steps)
-        if unwritten.opening:
-            self._feed.opening.difference_update(unwritten.opening)
-        if write.crashes == 0:
-            self._is_suspected = False
+        self._worker.note_written(self.run.id, self._scribe.stored(write).steps)
+        if write.crashes == 0 and self._suspicion.clear():
             self._worker.trials.cleared(self)
+        summary = self._scribe.summary
         if summary.status in TERMINAL:
             self._worker.waiters.ended(
                 dataclasses.replace(
@@ -401,13 +363,10 @@ class Driver:
             )
         elif write.summary or write.mail_consumed:
             self._worker.waiters.reached(self.run.id, summary.status)
-        if self._leaving:
+        if self._scribe.has_taken_last:
             self.abandon()
-            return
-        self._carry_on()
-        # What happened while the store was failing has asked to be written in vain.
-        if retried or self._salvage.outcomes:
-            self._facilities.committer.enqueue(self)
+        else:
+            self._carry_on()
 
     def _carry_on(self) -> None:
         """All that the body has done is durable, or a newer write is on its way."""
@@ -417,10 +376,10 @@ class Driver:
             self.advance()
         elif not (effects.in_flight or effects.dispatches or self._feed.has_events):
             behind = self._feed.unwritten.lines or self._feed.unwritten.then or effects.has_held
-            if self._summary.status is Status.SUSPENDED and not behind:
+            if self._scribe.summary.status is Status.SUSPENDED and not behind:
                 self._rest()
             else:
-                self._facilities.committer.enqueue(self)
+                self._ask_to_write()
 
     def _rest(self) -> None:
         self._stop_lingering()
@@ -436,7 +395,7 @@ class Driver:
             self._linger.cancel()
             self._linger = None
 
-    def _write_failed(self, unwritten: Unwritten, error: StoreError) -> None:
+    def _write_failed(self, error: StoreError) -> None:
         self._worker.note_store_error(error)
         if isinstance(error, StoreFullError):
             self._worker.waiters.fail(self.run.id, error)
@@ -447,15 +406,7 @@ class Driver:
                 self._halt(None)
             else:
                 self._halt(faults.unwritable(self.run.id, error))
-                self._salvage.refused(error)
-                if self._retry_pause_s == LONGEST_PAUSE_S:  # it cannot even be marked as blocked
+                if self._scribe.has_long_failed:  # it cannot even be marked as blocked
                     self._worker.waiters.fail(self.run.id, error)
-            self._writing, self._leaving = None, False
-            may_land = isinstance(error, CommitUnknownError)
-            self._salvage.add(self._feed.discard(unwritten, keep_emitted=may_land))
-        self._retry = self._facilities.loop.call_later(self._retry_pause_s, self._write_again)
-        self._retry_pause_s = next_pause_s(self._retry_pause_s)
-
-    def _write_again(self) -> None:
-        self._retry = None
-        self._facilities.committer.enqueue(self)
+            self._scribe.discard(error)
+        self._scribe.pause()

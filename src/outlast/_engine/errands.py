@@ -15,6 +15,7 @@ from outlast._model.errors import (
     CommitUnknownError,
     EngineClosedError,
     OutlastError,
+    RunConflictError,
     StoreFullError,
     StoreUnavailableError,
 )
@@ -64,10 +65,13 @@ async def _start_child(
     facilities: Facilities, requester: Requester, call: ChildCall, follower: Follower
 ) -> None:
     start = requester.start_of(call, follower)
+    if start.run_id == follower.run_id:
+        raise RunConflictError(f'Run "{start.run_id}" cannot be its own child. Use another id.')
     existing = await facilities.committer.write(start)
     if not isinstance(existing, StoredRun):
         return
-    messages.require_same_start(existing, start, requester.definition_for(call))
+    if call.has_given_id:
+        messages.require_same_start(existing, start, requester.definition_for(call))
     failed = existing.status.terminal and existing.status is not Status.COMPLETED
     if call.again and failed and existing.parent == follower.run_id:
         await repair.retry_child(facilities, existing.id, f"again:{follower.nonce}:{follower.n}")

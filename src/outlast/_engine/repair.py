@@ -10,9 +10,19 @@ from outlast._engine.waiters import run_not_found
 from outlast._model.errors import HistoryError, RunConflictError, RunStateError
 from outlast._model.history import RunHistory
 from outlast._model.journal import to_pages
+from outlast._model.mail import nudge_letter
 from outlast._model.rewinding import Rewinding, accepting_args
 from outlast._model.status import Status
-from outlast.stores.contract import Desk, Edit, LoadedRun, Restart, Start, StoredRun, Verdict
+from outlast.stores.contract import (
+    Desk,
+    Edit,
+    Edited,
+    LoadedRun,
+    Restart,
+    Start,
+    StoredRun,
+    Verdict,
+)
 from outlast.stores.notes import numbered
 
 _RETRIABLE = (Status.FAILED, Status.CANCELLED, Status.DEAD, Status.BLOCKED)
@@ -89,6 +99,7 @@ async def fork(facilities: Facilities, run_id: str, from_step: int | str, new_id
     loaded = await load(facilities, run_id)
     run, token = loaded.run, facilities.runtime.token
     rewinding = _rewinding(facilities, views.history_of(loaded))
+    receipt = nudge_letter(f"fork:{token()}")
     start = Start(
         run_id=new_id,
         workflow=run.workflow,
@@ -97,11 +108,13 @@ async def fork(facilities: Facilities, run_id: str, from_step: int | str, new_id
         priority=run.priority,
         tags=run.tags,
         pages=to_pages(rewinding.for_fork(from_step, new_id, token(), token())),
+        letters=[receipt],
         singleton=run.ties.singleton,
     )
     if isinstance(await facilities.committer.write(start), StoredRun):
         # Our own, if a commit with an unknown outcome was repeated.
-        pages = (await load(facilities, new_id)).pages
-        if not start.pages or pages[: len(start.pages)] != start.pages:
+        letter = new_id, receipt.id
+        is_ours = Edit(lambda desk: desk.has_received(*letter), letters=[letter])
+        if await facilities.committer.write(is_ours) != Edited(True):
             raise RunConflictError(f'Run "{new_id}" already exists. Give the fork another id.')
     return run

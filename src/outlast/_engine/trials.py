@@ -10,8 +10,11 @@ import logging
 from typing import TYPE_CHECKING
 
 from outlast._engine.facilities import Facilities
+from outlast._engine.gate import Gate
 from outlast._engine.runtime import Alarm
 from outlast._model.errors import OutlastError
+from outlast._model.status import Status
+from outlast._workflow.body import Body
 from outlast.stores.contract import CRASHES_COUNTED, Advance, Verdict
 
 if TYPE_CHECKING:
@@ -22,6 +25,30 @@ DEAD_AT = 5
 _WINDOWS_S = {2: 2.0, 3: 10.0, 4: 600.0}
 
 logger = logging.getLogger("outlast")
+
+
+class Suspicion:
+    """One claimed run's count of crashes, as its own writes change it."""
+
+    def __init__(self, crashes: int) -> None:
+        self.answers = 0  # that its body had when it was loaded
+        self._crashes = crashes
+
+    def weigh(self, write: Advance, status: Status, body: Body | None, gate: Gate | None) -> None:
+        if not self._crashes:
+            return
+        # To wait for a place under a limit proves nothing: the step has yet to begin.
+        is_in_line = status is Status.SUSPENDED and gate is not None and gate.is_waiting
+        has_stopped = status not in (Status.RUNNING, Status.PENDING) and not is_in_line
+        if has_stopped or write.letters or (body is not None and body.answers > self.answers):
+            write.crashes = 0
+        elif write.release is not None:
+            write.crashes = self._crashes  # a drain is no crash
+
+    def clear(self) -> bool:
+        """Whether there was any."""
+        crashes, self._crashes = self._crashes, 0
+        return crashes > 0
 
 
 class Trials:

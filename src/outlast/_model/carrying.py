@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from outlast._model.errors import HistoryError
-from outlast._model.journal import Command, Event, entry_from, fields_of
+from outlast._model.journal import Command, CommandKind, Event, entry_from, fields_of
 
 
 def carry(events: Iterable[Event], at: float) -> Iterator[Event]:
@@ -36,6 +36,13 @@ def kept_command(entry: Event) -> Command:
     if not isinstance(command, Command) or command.key is None:
         raise HistoryError('a "kept" entry holds no command')
     return command
+
+
+def kept_outcome(kind: CommandKind, n: int, value: str) -> Event:
+    """The answer to a command that has taken over a kept result."""
+    if kind == "event_wait":
+        return Event("event", 0.0, n, value=value)
+    return Event("result", 0.0, n, attempt=1, value=value)
 
 
 def continuing(input_text: str, unread: Iterable[Event], at: float) -> list[Event]:

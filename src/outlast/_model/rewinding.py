@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from outlast._model.carrying import carried_event, carry, keep, kept_command
+from outlast._model.carrying import carried_event, carry, keep, kept_command, kept_outcome
 from outlast._model.errors import InvalidOptionError
 from outlast._model.journal import (
     ANSWERED,
@@ -54,11 +54,13 @@ class Rewinding:
         self._outcomes: dict[int, tuple[int, Event]] = {}
         self._accepted_in: dict[int, int] = {}
         self._kept: dict[str, Event] = {}  # that no command has taken over
+        self._renewed: set[int] = set()  # whose keys a retry or a fork has replaced
+        self._seed: str | None = None  # if a fork has replaced it
         self._failed_in: int | None = None
         self._nonce = ""
-        backlog: dict[tuple[str, int], Event] = {}
+        self._backlog: dict[tuple[str, int], Event] = {}  # that the body was still to be fed
         for event, issued in turns_of(journal):
-            backlog.pop((event.kind, event.n), None)
+            self._backlog.pop((event.kind, event.n), None)
             if event.kind not in INERT:
                 self._read_turn(event, issued)
             elif event.kind == "continued":
@@ -67,8 +69,8 @@ class Rewinding:
                 self._kept[kept_command(event).key or ""] = event
             else:
                 carried = carried_event(event)
-                backlog[carried.kind, carried.n] = carried
-        self._unread = [*backlog.values(), *mail]
+                self._backlog[carried.kind, carried.n] = carried
+        self._unread = [*self._backlog.values(), *mail]
         for event in self._unread:
             if event.kind in _OUTCOMES and event.name in (None, self._nonce):
                 self._outcomes.setdefault(event.n, (len(self._turns), replace(event, name=None)))
@@ -79,8 +81,12 @@ class Rewinding:
         if event.kind in ("started", "resumed"):
             data = event.data or {}
             self._nonce = data["nonce"]
-            self._keys.update((int(n), key) for n, key in data.get("keys", {}).items())
-        elif event.kind == "accepted":
+            renewed = {int(n): key for n, key in data.get("keys", {}).items()}
+            self._keys.update(renewed)
+            self._renewed.update(renewed)
+            if event.kind == "resumed":
+                self._seed = data.get("seed", self._seed)
+        elif event.kind == "accepted" and event.n in self._commands:
             self._accepted_in.setdefault(event.n, turn)
         elif event.kind in _OUTCOMES:
             self._outcomes[event.n] = turn, event
@@ -91,7 +97,10 @@ class Rewinding:
                 continue
             self._commands[entry.n], self._issued_in[entry.n] = entry, turn
             self._keys[entry.n] = entry.key or step_key(self._nonce, entry.n)
-            self._kept.pop(self._keys[entry.n], None)
+            kept = self._kept.pop(self._keys[entry.n], None)
+            if kept is not None and kept.value is not None:
+                outcome = kept_outcome(entry.kind, entry.n, kept.value)
+                self._backlog[outcome.kind, outcome.n] = outcome
 
     def for_retry(self, nonce: str) -> list[Entry]:
         """Cut before the failure, or before the earliest step that was undone."""
@@ -108,8 +117,12 @@ class Rewinding:
             for n, command in self._cut_off(cut, undone)
             if not (command.handling and self._issued_in[n] >= failed_in)
         ]
-        keys = {str(n): step_key(nonce, n) for n in sorted(undone) if self._issued_in[n] < cut}
-        data = {"nonce": nonce, "keys": keys}
+        # The cut may drop the entry that renewed a key, and the old one must not come back.
+        keys = {str(n): self._keys[n] for n in sorted(self._renewed) if self._is_open(n, cut)}
+        keys |= {str(n): step_key(nonce, n) for n in sorted(undone) if self._issued_in[n] < cut}
+        data: dict[str, Any] = {"nonce": nonce, "keys": keys}
+        if self._seed is not None:
+            data["seed"] = self._seed
         carried = list(self._carried(cut, undone, _GOOD))
         return self._journal(cut, self._run_id, data, carried, [*kept, *self._kept.values()])
 
@@ -123,17 +136,24 @@ class Rewinding:
                 "stand. Wait until it ends, or retry it if it has."
             )
         cut = min([self._issued_in[first], *(self._outcomes[n][0] for n in undone)])
-        kept = [
-            keep(command, self._keys[n], value, self._now)
-            for n, command in self._cut_off(cut, undone)
-            if n < first and (value := self._good_value(n)) is not None
-        ]
-        keys = {
-            str(n): key
-            for n, command in self._commands.items()
-            if self._is_open(n, cut) and (key := self._new_key(command, cut, new_id, nonce))
+        # A `start_child` that had returned stands, as a step with a result does.
+        started = {
+            n
+            for n, turn in self._accepted_in.items()
+            if turn <= self._issued_in[first] and self._commands[n].kind == "start_child"
         }
+        kept = [
+            keep(command, self._keys[n], self._good_value(n), self._now)
+            for n, command in self._cut_off(cut, undone)
+            if n < first and (n in started or self._good_value(n) is not None)
+        ]
         carried = list(self._carried(cut, undone, _OUTCOMES - {"cancelled"}))
+        standing = started | {event.n for event in carried if event.kind != "signal"}
+        keys = {
+            str(n): self._keys[n] if n in standing else self._new_key(command, new_id, nonce)
+            for n, command in self._commands.items()
+            if command.kind in ANSWERED and self._is_open(n, cut)
+        }
         data = {"nonce": nonce, "keys": keys, "seed": seed, "fork_of": self._run_id}
         return self._journal(cut, new_id, data, carried, kept)
 
@@ -182,14 +202,11 @@ class Rewinding:
                     seen.add(event.n)
                     yield outcome[1]
 
-    def _new_key(self, command: Command, cut: int, run_id: str, nonce: str) -> str | None:
+    def _new_key(self, command: Command, run_id: str, nonce: str) -> str:
         if command.kind not in ("child", "start_child"):
-            return step_key(nonce, command.n) if command.kind in ANSWERED else None
-        known_to_body = (
-            command.kind == "start_child" and self._accepted_in.get(command.n, cut) < cut
-        )
-        if known_to_body or "id" in (command.args or {}):
-            return None
+            return step_key(nonce, command.n)
+        if "id" in (command.args or {}):
+            return self._keys[command.n]
         return child_id(run_id, nonce, command.n)
 
     def _journal(

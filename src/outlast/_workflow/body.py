@@ -63,6 +63,7 @@ class Body:
         self.origin: dict[str, Any] = {}  # the data of the "started" event
         self.nonce = self.seed = ""
         self.turn_index = -1  # counts the turns in which code may run
+        self.answers = 0  # how many events have answered a step or a child
         self.deadline: Call | None = None  # of the whole run
         self.timeout_s: float | None = None
         self.state: dict[str, str] = {}
@@ -106,8 +107,9 @@ class Body:
         """False for a copy of an outcome that the journal has, or one that came too late."""
         kind = event.kind
         if kind in ("signal", "cancel"):
-            goes_on = self.ending is None or self.ending.next_input is not None
-            return goes_on and not (kind == "cancel" and self.closing.cancel_requested)
+            if (ending := self.ending) is not None and ending.next_input is None:
+                return kind == "signal" and ending.failure is not None  # for a retry to read
+            return not (kind == "cancel" and self.closing.cancel_requested)
         if kind in ("resumed", "nudge"):
             return kind == "resumed"
         call = self.calls.by_number.get(event.n)
@@ -201,8 +203,6 @@ class Body:
         for step in steps:
             step.withdrawn = True
             if step.function is not None or step.undo is None:
-                if step.until is not None and not self.is_replaying:
-                    step.may_have_begun = False  # it was between attempts
                 self.calls.set_deadline(step, None)
             self.changed_steps[step.n] = step
 
@@ -266,6 +266,7 @@ class Body:
             self.calls.close(self.deadline)
 
     def _apply_to_step(self, call: StepCall, event: Event) -> None:
+        self.answers += 1
         if event.kind == "retry":
             call.attempt = (event.attempt or call.attempt) + 1
             call.may_have_begun &= call.function is None

@@ -104,6 +104,7 @@ class ChildCall(StepCall):
     """Its key is the child's id."""
 
     workflow: "Definition | str"
+    has_given_id: bool = False  # so it may be that of any run
     accepted: bool = False  # the child exists, and will tell this call how it ends
     again: bool = False  # if the child has failed, it is retried
     settles: bool = False  # its failure is a value, and is never raised

@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 
-from outlast._model.carrying import carried_event, kept_command
+from outlast._model.carrying import carried_event, kept_command, kept_outcome
 from outlast._model.journal import Command, Event, to_json
 from outlast._workflow.calls import Call, ChildCall
 
@@ -12,7 +12,7 @@ class Carryover:
     def __init__(self) -> None:
         self.backlog: OrderedDict[tuple[str, int], Event] = OrderedDict()  # to be fed next
         self.kept: dict[str, tuple[Command, str | None]] = {}  # by key, with any result
-        self._keys_of_equals: defaultdict[object, dict[str, None]] = defaultdict(dict)
+        self._keys_of_equals: defaultdict[object, OrderedDict[str, None]] = defaultdict(OrderedDict)
 
     def read(self, entry: Event) -> None:
         if entry.kind == "carried":
@@ -31,13 +31,11 @@ class Carryover:
             return
         command, value = self.kept.pop(call.key)
         del self._keys_of_equals[_likeness(command)][call.key]
-        if value is None:
-            if isinstance(call, ChildCall):
-                call.again = True
-        elif call.kind == "event_wait":
-            self.backlog["event", call.n] = Event("event", 0.0, call.n, value=value)
-        else:
-            self.backlog["result", call.n] = Event("result", 0.0, call.n, attempt=1, value=value)
+        if value is not None:
+            outcome = kept_outcome(call.kind, call.n, value)
+            self.backlog[outcome.kind, outcome.n] = outcome
+        elif isinstance(call, ChildCall):
+            call.again = True
 
     def signals(self) -> Iterator[Event]:
         return (event for event in self.backlog.values() if event.kind == "signal")

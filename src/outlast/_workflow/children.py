@@ -36,7 +36,7 @@ MAX_FAN = 100_000
 
 def calls_for(
     workflow: object,
-    inputs: Iterable[object],
+    inputs: Sequence[object],
     site: Site | None,
     returns: object,
     run_id: str | None = None,
@@ -57,13 +57,17 @@ def calls_for(
             else:
                 text = target.encode_input(given)
         except InvalidInputError as error:
-            if position:
+            if len(inputs) > 1:
                 raise InvalidInputError(f"At position {position}: {error}") from None
             raise
         call = ChildCall.of(target, text, site, codec if returns is None else codec_for(returns))
-        named = {} if given is None else {"input": given}
+        named: dict[str, object] = {}
         if run_id is not None:
+            # First, so that a large input cannot crowd it out of the fingerprint.
             named["id"] = call.key = check_name(run_id, "run id")
+            call.has_given_id = True
+        if given is not None:
+            named["input"] = given
         call.args = fingerprint(named) if named else None
         calls.append(call)
     return calls

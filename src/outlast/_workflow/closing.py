@@ -46,7 +46,7 @@ class Closing:
         self.undos: list[tuple[StepCall, str]] = []  # each with its encoded result, oldest first
         self._body = body
         self._main: asyncio.Task[None] | None = None
-        self._stop: tuple[str, int] | None = None  # the first cause for cancelling it, and its turn
+        self._stop: tuple[str, int] | None = None  # why it is cancelled, and since which turn
         self._route: Definition | None = None
         self._route_call: ChildCall | None = None
         self._errors: dict[int, tuple[BaseException, int, bool]] = {}
@@ -68,7 +68,8 @@ class Closing:
         """Deliver a "cancel" or a "timeout"."""
         self.cancel_requested |= cause == "cancel"
         if self.outcome is None and self._main is not None:
-            self._stop = self._stop or (cause, self._body.turn_index)
+            turn = self._body.turn_index if self._stop is None else self._stop[1]
+            self._stop = "cancel" if self.cancel_requested else cause, turn
             self._main.cancel()
         elif self._route_call is not None:
             self._body.withdraw(self._route_call)
