@@ -27,7 +27,7 @@ class _Shared:
         self.lock = threading.Lock()
         self.lanes: dict[str, list[tuple[int, int, Dispatch]]] = {}  # heaps, none of them empty
         self.arrivals = itertools.count()
-        self.ends: set[_MemoryQueue] = set()
+        self.ends: dict[_MemoryQueue, None] = {}  # ordered, so that tests repeat
 
 
 class _MemoryQueue(Queue):
@@ -36,7 +36,7 @@ class _MemoryQueue(Queue):
         self._loop = asyncio.get_running_loop()
         self._arrived = asyncio.Event()
         with shared.lock:
-            shared.ends.add(self)
+            shared.ends[self] = None
 
     async def enqueue(self, dispatches: Sequence[Dispatch]) -> None:
         shared = self._shared
@@ -65,4 +65,4 @@ class _MemoryQueue(Queue):
 
     async def close(self) -> None:
         with self._shared.lock:
-            self._shared.ends.discard(self)
+            self._shared.ends.pop(self, None)

@@ -55,7 +55,8 @@ async def _play(cluster: Cluster, wait: Wait, death: Death) -> None:
 
     @workflow
     async def parent(ctx: Context) -> list[Any]:
-        return (await asyncio.gather(outputs_of_children(ctx), ctx.step(hold_the_run)))[0]
+        outputs, _ = await asyncio.gather(outputs_of_children(ctx), ctx.step(hold_the_run))
+        return list(outputs)
 
     client = await cluster.engine(work=False)
     parents, childs = await cluster.engine(parent), await cluster.engine(child)
