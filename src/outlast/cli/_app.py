@@ -1,5 +1,6 @@
 """Gathers the commands, and turns whatever stops one into a message and an exit code."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -7,17 +8,24 @@ from typing import NoReturn
 import click
 
 from outlast import HistoryError, OutlastError, StoreError
+from outlast.cli._copy import copy
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._export import export
 from outlast.cli._list import list_runs
 from outlast.cli._replay import replay
 from outlast.cli._run import run
 from outlast.cli._show import show
+from outlast.cli._start import start
+from outlast.cli._steering import cancel, fork, publish, retry, signal
 from outlast.cli._streams import note
+from outlast.cli._worker import worker
 
 
 @click.group(
-    commands=[run, list_runs, show, export, replay],
+    commands=[
+        *(run, worker, start, signal, publish, cancel, retry, fork),
+        *(list_runs, show, export, replay, copy),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="outlast", message="%(prog)s %(version)s")
@@ -30,7 +38,8 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     try:
         outlast.main(args, prog_name="outlast", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        error.show(usage := io.StringIO())
+        note(usage.getvalue().rstrip())
         sys.exit(Exit.MISTAKE)
     except click.Abort:
         sys.exit(Exit.INTERRUPTED)

@@ -2,8 +2,8 @@
 
 import difflib
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
 from typing import Any
 
 from outlast import Engine, name_and_version, workflows_in
@@ -17,9 +17,10 @@ class Entry:
     version: str
     workflow: Any
     factory: Callable[[Any], object] | None
+    in_engine: bool = False  # the user's own engine has it, perhaps with a factory
 
     def require_buildable(self) -> None:
-        if isinstance(self.workflow, type) and self.factory is None:
+        if isinstance(self.workflow, type) and self.factory is None and not self.in_engine:
             try:
                 inspect.signature(self.workflow).bind()
             except TypeError as error:
@@ -82,9 +83,19 @@ class Catalog:
         hint = f'Did you mean "{close[0]}"?' if close else f"It has: {', '.join(names)}."
         raise Mistake(f'{self.source} has no workflow "{given}". {hint}')
 
-    def register(self, engine: Engine, name: str) -> None:
-        for entry in self.versions_of(name):
-            engine.register(entry.workflow, factory=entry.factory)
+    def defer_to(self, registered: Container[tuple[str, str]]) -> None:
+        """What the user's own engine has stays as it was registered there."""
+        self._entries = [
+            replace(each, in_engine=(each.name, each.version) in registered)
+            for each in self._entries
+        ]
+
+    def register(self, engine: Engine, name: str | None = None) -> None:
+        """One workflow's versions, or all."""
+        registered = engine.workflows
+        for entry in self._entries if name is None else self.versions_of(name):
+            if not (entry.in_engine and (entry.name, entry.version) in registered):
+                engine.register(entry.workflow, factory=entry.factory)
 
 
 def _load_factory(target: str) -> Callable[[Any], object]:

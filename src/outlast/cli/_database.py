@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from outlast import Engine, RunSummary, Status, StoreFullError
+from outlast.cli._exits import Mistake
 from outlast.stores import SqliteStore
 
 UNFINISHED = tuple(status for status in Status if not status.terminal)
@@ -18,9 +19,14 @@ def reader(url: str | None, namespace: str) -> Engine:
     return Engine(url, namespace=namespace, work=False, setup="never")
 
 
-async def open_or_create(url: str | None, namespace: str) -> Engine:
-    """An open engine that runs nothing. It adds no tables to someone else's database."""
-    engine = Engine(url, namespace=namespace, work=False, setup="if-empty")
+def require_lasting(engine: Engine) -> Engine:
+    if isinstance(engine.store, SqliteStore) and engine.store.path is None:
+        raise Mistake("No worker can reach a database in this command's memory. Check --url.")
+    return engine
+
+
+async def open_or_create(engine: Engine) -> None:
+    """A full disk leaves no half-made database behind."""
     path = engine.store.path if isinstance(engine.store, SqliteStore) else None
     is_new = path is not None and not os.path.lexists(path)
     try:
@@ -29,7 +35,6 @@ async def open_or_create(url: str | None, namespace: str) -> Engine:
         if path is not None and is_new:
             _remove_if_empty(path)
         raise
-    return engine
 
 
 def _remove_if_empty(database: Path) -> None:
@@ -48,12 +53,18 @@ async def each_run(
     status: tuple[Status, ...] | None = None,
     workflow: str | None = None,
     tag: str | None = None,
+    parent: str | None = None,
     after: str | None = None,
 ) -> AsyncGenerator[RunSummary, None]:
     """Every run that matches, newest first."""
     while True:
         page = await engine.list_runs(
-            status=status, workflow=workflow, tag=tag, after=after, limit=_RUNS_PER_READ
+            status=status,
+            workflow=workflow,
+            tag=tag,
+            parent=parent,
+            after=after,
+            limit=_RUNS_PER_READ,
         )
         for run in page:
             yield run

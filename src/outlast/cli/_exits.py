@@ -9,6 +9,7 @@ class Exit(IntEnum):
     MISTAKE = 2  # in the command, its input or the user's module; nothing was changed
     STORAGE = 3  # the database or the output cannot be used
     BLOCKED = 4
+    NOTHING_DONE = 5  # it had been done before, or the run is past it
     TIMED_OUT = 124  # as timeout(1) has it
     # As a shell reports a process that the signal ended.
     INTERRUPTED = 130

@@ -11,7 +11,7 @@ import click
 from outlast import HistoryError, RunHistory
 from outlast.cli._database import reader
 from outlast.cli._exits import Exit, Mistake, Stop
-from outlast.cli._options import common_options
+from outlast.cli._options import common_options, generation_option
 from outlast.cli._streams import Stdout, json_bytes, note
 
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -20,10 +20,13 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 @click.command(short_help="Write a run's history as JSON.")
 @click.argument("run_id", metavar="ID")
 @click.option("--out", metavar="FILE", default="-", help="Where to write.  [default: stdout]")
+@generation_option
 @common_options
-def export(run_id: str, out: str, url: str | None, namespace: str, as_json: bool) -> None:
+def export(
+    run_id: str, out: str, generation: int | None, url: str | None, namespace: str, as_json: bool
+) -> None:
     """Write a run's history as JSON, for `outlast replay` to check new code against."""
-    history = asyncio.run(_read(url, namespace, run_id))
+    history = asyncio.run(_read(url, namespace, run_id, generation))
     text = _checked_text(history)
     if out == "-":
         Stdout(sys.stdout).json_text(text)
@@ -38,9 +41,9 @@ def export(run_id: str, out: str, url: str | None, namespace: str, as_json: bool
         note(f'Wrote the history of run "{history.run_id}" to {out}.')
 
 
-async def _read(url: str | None, namespace: str, run_id: str) -> RunHistory:
+async def _read(url: str | None, namespace: str, run_id: str, generation: int | None) -> RunHistory:
     async with reader(url, namespace) as engine:
-        return await engine.get_history(run_id)
+        return await engine.get_history(run_id, generation=generation)
 
 
 def _checked_text(history: RunHistory) -> str:

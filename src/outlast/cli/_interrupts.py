@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from outlast.cli._exits import Exit
 
@@ -13,7 +13,9 @@ _EXITS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.TERMINATED}
 
 
 @contextlib.contextmanager
-def first_interrupt() -> Iterator[asyncio.Future[Exit]]:
+def first_interrupt(
+    advice: str = "", wording: Callable[[str], str] = str
+) -> Iterator[asyncio.Future[Exit]]:
     """A future that the first signal completes, with the exit code that it calls for."""
     loop = asyncio.get_running_loop()
     interrupted: asyncio.Future[Exit] = loop.create_future()
@@ -24,10 +26,10 @@ def first_interrupt() -> Iterator[asyncio.Future[Exit]]:
         nonlocal asked_before
         code = _EXITS[signal.Signals(number)]
         if asked_before:
-            _say(f"Stopped. Steps that were cut off will run again. {RESUME_ADVICE}")
+            _say(wording(f"Stopped. Steps that were cut off will run again. {advice}".rstrip()))
             os._exit(code)  # as safe as a crash, and nothing can delay it
         asked_before = True
-        _say("Letting the steps in flight finish. Press Ctrl-C again to stop at once.")
+        _say(wording("Letting the steps in flight finish. Press Ctrl-C again to stop at once."))
         loop.call_soon_threadsafe(interrupted.set_result, code)
 
     previous = {number: signal.signal(number, on_signal) for number in _EXITS}

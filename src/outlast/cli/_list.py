@@ -11,6 +11,7 @@ from outlast import RunSummary, Status
 from outlast.cli._database import each_run, reader
 from outlast.cli._exits import Mistake
 from outlast.cli._options import common_options
+from outlast.cli._prospects import waits_of
 from outlast.cli._streams import Stdout, note
 from outlast.cli._text import columns
 from outlast.cli._values import summary_json
@@ -26,6 +27,7 @@ from outlast.cli._values import summary_json
 )
 @click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
 @click.option("--tag", metavar="TAG", help="Only runs with this tag.")
+@click.option("--parent", metavar="ID", help="Only the children of this run.")
 @click.option(
     "--limit",
     metavar="N",
@@ -40,6 +42,7 @@ def list_runs(
     statuses: tuple[str, ...],
     workflow: str | None,
     tag: str | None,
+    parent: str | None,
     limit: int,
     after: str | None,
     url: str | None,
@@ -53,12 +56,16 @@ def list_runs(
     async def read_one_too_many() -> list[RunSummary]:
         found: list[RunSummary] = []
         async with reader(url, namespace) as engine:
-            matching = each_run(engine, status=wanted, workflow=workflow, tag=tag, after=after)
+            matching = each_run(
+                engine, status=wanted, workflow=workflow, tag=tag, parent=parent, after=after
+            )
             async with contextlib.aclosing(matching):
                 async for run in matching:
                     found.append(run)
                     if len(found) > limit:
                         break
+            if parent is not None and not found:
+                await engine.get_run(parent)  # a mistyped id is not a run without children
         return found
 
     found = asyncio.run(read_one_too_many())
@@ -69,7 +76,7 @@ def list_runs(
         heading = ("ID", "WORKFLOW", "STATUS", "STARTED (UTC)", "")
         stdout.lines(columns([heading, *map(_row, runs)], stdout.width))
     else:
-        filtered = wanted or workflow or tag or after
+        filtered = wanted or workflow or tag or parent or after
         note(f'No {"such " if filtered else ""}runs in the namespace "{namespace}".')
     if len(found) > limit:
         note(f"There are more. For the next page, add --after {shlex.quote(runs[-1].id)}")
@@ -89,17 +96,18 @@ def _row(run: RunSummary) -> tuple[str, ...]:
         str(workflow),
         run.status,
         f"{run.created_at:%Y-%m-%d %H:%M:%S}",
-        _detail(run),
+        detail_of(run),
     )
 
 
-def _detail(run: RunSummary) -> str:
+def detail_of(run: RunSummary) -> str:
     if run.blocked_reason is not None:
         return run.blocked_reason.removeprefix(f'Run "{run.id}" ').partition("\n")[0]
+    parts = [f'the undo of "{undo.step}" failed' for undo in run.failed_undos[:1]]
     if run.error is not None:
-        return str(run.error)
-    waits = [str(wait) for wait in run.waiting_for if wait.kind != "worker"]
-    parts = [f"waits for {' and '.join(waits)}"] if waits else []
+        parts.append(str(run.error))
+    if waits := waits_of(run):
+        parts.append(f"waits for {waits}")
     if not (run.served or run.status.terminal):
         parts.append("no worker")
     return "; ".join(parts)

@@ -7,6 +7,8 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+
 _COMMON = (
     click.option(
         "--url", metavar="URL", help="The database.  [default: $OUTLAST_URL, then outlast.db]"
@@ -18,7 +20,7 @@ _COMMON = (
         show_default=True,
         help="The part of the database to use.",
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs."),
+    json_option,
 )
 
 
@@ -27,6 +29,13 @@ def common_options(command: Command) -> Command:
         command = option(command)
     return command
 
+
+generation_option = click.option(
+    "--generation",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="An earlier generation, which a retry ended.",
+)
 
 factory_option = click.option(
     "--factory",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from outlast import RunSummary, StepRecord
 from outlast._model.durations import format_seconds
+from outlast.cli._prospects import waits_of
 from outlast.cli._streams import note
 from outlast.cli._text import count, one_line
 
@@ -14,16 +15,15 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _RATE_WINDOW_S = 5.0
-_MAX_NOTED_WAITS = 100
+_MAX_NOTES = 100
 
 
 class Progress:
-    def __init__(self, run_id: str, steps_done: int) -> None:
-        self._run_id = run_id
+    def __init__(self, steps_done: int) -> None:
         self._steps_done = steps_done
         self._began_at = time.monotonic()
         self._samples = deque([(self._began_at, steps_done)])
-        self._noted_waits: set[tuple[str, str | None]] = set()
+        self._noted: set[object] = set()
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
@@ -35,8 +35,14 @@ class Progress:
         if self._live is not None:
             self._live.stop()
 
-    def on_step(self, run_id: str, step: StepRecord) -> None:
-        self._steps_done += run_id == self._run_id and step.ended_at is not None
+    def count_step(self, step: StepRecord) -> None:
+        self._steps_done += step.ended_at is not None
+
+    def note_once(self, key: object, text: str) -> None:
+        """Once for each, so that a loop around a sleep does not fill a log."""
+        if key not in self._noted and len(self._noted) < _MAX_NOTES:
+            self._noted.add(key)
+            note(text)
 
     def update(self, run: RunSummary) -> None:
         if self._live is None:
@@ -49,8 +55,8 @@ class Progress:
             f"{count(self._steps_done, 'step')} done",
             format_seconds(int(now - self._began_at)),
         ]
-        if run.waiting_for:
-            parts.append(f"waiting for {' and '.join(map(str, run.waiting_for))}")
+        if waits := waits_of(run):
+            parts.append(f"waiting for {waits}")
         else:
             parts.append(f"{self._rate(now):,.1f} steps/s")
         line = Text()
@@ -67,12 +73,11 @@ class Progress:
         return (self._steps_done - done_then) / max(now - then, 0.001)
 
     def _note_new_waits(self, run: RunSummary) -> None:
-        """Once for each, so that a loop around a sleep does not fill a log."""
         for wait in run.waiting_for:
-            key = wait.kind, wait.name
-            if key not in self._noted_waits and len(self._noted_waits) < _MAX_NOTED_WAITS:
-                self._noted_waits.add(key)
-                note(f"Waiting for {wait}.")
+            if wait.kind == "child":
+                self.note_once(wait.kind, "Waiting for child runs.")
+            elif wait.kind != "timeout":
+                self.note_once((wait.kind, wait.name), f"Waiting for {wait}.")
 
 
 def _start_live_line() -> "Live | None":

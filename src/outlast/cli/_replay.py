@@ -62,9 +62,7 @@ def replay(
     with contextlib.closing(Stdout.reserved()) as stdout:
         catalog = Catalog(source, factory)
         # A worker would refuse two workflows of one name and version, or a broken annotation.
-        would_be_worker = Engine("memory://")
-        for each in catalog.names:
-            catalog.register(would_be_worker, each)
+        catalog.register(Engine("memory://"))
         findings: list[_Finding] = []
 
         def report(finding: _Finding) -> None:

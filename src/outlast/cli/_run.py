@@ -2,19 +2,33 @@
 
 import asyncio
 import contextlib
+import itertools
+import shlex
 from typing import Any
 
 import click
 
-from outlast import Engine, HistoryError, RunInfo, SerializationError, Status, StoreError
+from outlast import (
+    Engine,
+    HistoryError,
+    RunInfo,
+    SerializationError,
+    Status,
+    StepRecord,
+    StoreError,
+)
 from outlast._model.durations import format_seconds, to_seconds
 from outlast.cli._catalog import Catalog
+from outlast.cli._database import UNFINISHED
+from outlast.cli._engines import engine_from, place_given
 from outlast.cli._exits import Exit, Stop
+from outlast.cli._family import awaited_by, hindrances
 from outlast.cli._inputs import read_input
 from outlast.cli._interrupts import RESUME_ADVICE, first_interrupt
 from outlast.cli._modules import split_target
 from outlast.cli._options import common_options, factory_option
 from outlast.cli._progress import Progress
+from outlast.cli._prospects import waits_of
 from outlast.cli._starting import Request
 from outlast.cli._streams import Stdout, note, show_logs
 from outlast.cli._text import count
@@ -22,6 +36,7 @@ from outlast.cli._tracebacks import brief_failure
 from outlast.cli._values import plain, summary_json
 
 _LOOK_EVERY_S = 0.2
+_LOOKS_PER_FAMILY_LOOK = 5
 _LONGEST_GRACE_S = 10.0  # for the steps in flight when time is up
 
 
@@ -30,6 +45,12 @@ _LONGEST_GRACE_S = 10.0  # for the steps in flight when time is up
 @click.option("--input", metavar="JSON|@FILE|@-", help="The input: JSON, a file, or stdin.")
 @click.option("--id", "run_id", metavar="ID", help="The run's id.  [default: a random one]")
 @click.option("--timeout", metavar="DURATION", help="Stop after this long, and keep the run.")
+@click.option(
+    "--engine",
+    "engine_target",
+    metavar="MODULE:NAME",
+    help="An Engine, or a function that returns one, whose handlers, limits and options to use.",
+)
 @factory_option
 @common_options
 def run(
@@ -37,6 +58,7 @@ def run(
     input: str | None,
     run_id: str | None,
     timeout: str | None,
+    engine_target: str | None,
     factory: str | None,
     url: str | None,
     namespace: str,
@@ -53,13 +75,18 @@ def run(
     with contextlib.closing(Stdout.reserved()) as stdout:
         module, name = split_target(target)
         request = Request(Catalog(module, factory), name, raw_input, run_id)
-        show_logs()
+        place = place_given(url, namespace)
 
         async def carry_out() -> None:
+            model = await engine_from(engine_target, place)
+            show_logs()
+            request.catalog.defer_to(model.workflows)
+            request.catalog.register(model)
             await request.check()
-            client = await request.open_client(url, namespace)
+            client = await request.open_client(model)
             try:
-                info, stopped_by = await _take_to_rest(client, namespace, request, timeout_s)
+                info, stopped_by = await _take_to_rest(client, model, request, timeout_s)
+                await _tell_of_children(client, info, stopped_by)
             finally:
                 await client.close()
             _print_result(stdout, info, as_json)
@@ -69,25 +96,28 @@ def run(
 
 
 async def _take_to_rest(
-    client: Engine, namespace: str, request: Request, timeout_s: float | None
+    client: Engine, model: Engine, request: Request, timeout_s: float | None
 ) -> tuple[RunInfo, Exit | None]:
     """The run as it is left, and what stopped the work on it if that was not the run itself."""
     # The client starts the run, so that nothing is worked on until the command has proved sound.
     info, is_new = await request.take_up(client)
     if info.status.terminal and not is_new:
         note(f'Run "{info.id}" has already ended, so nothing ran.')
+        if info.status is Status.FAILED:
+            note(_retry_advice(info))
         return info, None
     steps_done = 0 if is_new else await _steps_done(client, info.id)
-    progress = Progress(info.id, steps_done)
-    worker = Engine(
-        client.store,
-        namespace=namespace,
-        only_runs=[info.id],
-        on_step=progress.on_step,
-        drain_timeout=0,
+    progress, own_on_step = Progress(steps_done), model.options["on_step"]
+
+    def on_step(run_id: str, step: StepRecord) -> None:
+        progress.count_step(step)
+        if own_on_step is not None:
+            own_on_step(run_id, step)
+
+    worker = model.with_options(
+        url=client.store, only_runs=[info.id], on_step=on_step, drain_timeout=0
     )
-    request.catalog.register(worker, request.name)
-    with first_interrupt() as interrupted, progress:
+    with first_interrupt(RESUME_ADVICE) as interrupted, progress:
         if is_new:
             note(f'Started run "{info.id}".')
         else:
@@ -121,6 +151,7 @@ async def _follow(
     """Until the run has ended or is blocked, or the command must stop."""
     ended = asyncio.ensure_future(worker.wait_for_run(run_id))
     stops: list[asyncio.Future[Any]] = [ended, interrupted]
+    looks, handlers = itertools.count(1), worker.options["handlers"] or ()
     try:
         async with asyncio.timeout(timeout_s):
             while not (ended.done() or interrupted.done()):
@@ -131,6 +162,12 @@ async def _follow(
                 if info.status is Status.BLOCKED:
                     return Exit.BLOCKED
                 progress.update(info)
+                if next(looks) % _LOOKS_PER_FAMILY_LOOK == 0:
+                    family = await awaited_by(worker, info)
+                    if any(each.status is Status.BLOCKED for each in family):
+                        return Exit.BLOCKED
+                    for hindrance in hindrances([info, *family], handlers):
+                        progress.note_once(hindrance, hindrance)
     except TimeoutError:
         return Exit.TIMED_OUT
     finally:
@@ -140,6 +177,17 @@ async def _follow(
     with contextlib.suppress(SerializationError):  # the output is read without its annotation
         ended.result()
     return None
+
+
+async def _tell_of_children(client: Engine, info: RunInfo, stopped_by: Exit | None) -> None:
+    if info.status.terminal:
+        if await client.list_runs(parent=info.id, status=UNFINISHED, limit=1):
+            note(f'Children of run "{info.id}" are unfinished. `outlast worker` goes on with them.')
+    elif stopped_by is Exit.BLOCKED:
+        for child in await awaited_by(client, info):
+            if child.blocked_reason is not None:
+                note(child.blocked_reason)
+                return
 
 
 def _print_result(stdout: Stdout, info: RunInfo, as_json: bool) -> None:
@@ -158,14 +206,29 @@ def _explain(info: RunInfo, stopped_by: Exit | None, timeout_s: float | None) ->
     if info.status is Status.COMPLETED:
         return
     if info.status.terminal:
-        cause = "" if info.error is None else f"\n{brief_failure(info.error)}"
-        ending = "failed" if info.status is Status.FAILED else f"is {info.status}"
-        raise Stop(Exit.FAILED, f'Run "{info.id}" {ending}.{cause}')
+        raise Stop(Exit.FAILED, _ending_of(info))
+    if info.status is Status.SUSPENDED and stopped_by is Exit.BLOCKED:
+        raise Stop(Exit.BLOCKED, f'Run "{info.id}" waits for a child run that is blocked.')
     if info.status is Status.BLOCKED or stopped_by in (None, Exit.BLOCKED):
         raise Stop(Exit.BLOCKED, f'Run "{info.id}" is blocked.\n{info.blocked_reason or ""}')
     assert stopped_by is not None
-    waits = " and ".join(str(wait) for wait in info.waiting_for if wait.kind != "worker")
+    waits = waits_of(info)
     standing = f"is waiting for {waits}" if waits else "is unfinished"
     when = f"After {format_seconds(timeout_s or 0)}, run" if stopped_by is Exit.TIMED_OUT else "Run"
     note(f'{when} "{info.id}" {standing}. {RESUME_ADVICE}')
     raise Stop(stopped_by)
+
+
+def _ending_of(info: RunInfo) -> str:
+    undos = [str(undo) for undo in info.failed_undos]
+    if info.status is Status.FAILED:
+        cause = [] if info.error is None else [brief_failure(info.error)]
+        return "\n".join([f'Run "{info.id}" failed.', *cause, *undos])
+    ending = f'Run "{info.id}" is {info.status}.' if info.error is None else info.error.message
+    return "\n".join([ending, *undos, _retry_advice(info)])
+
+
+def _retry_advice(info: RunInfo) -> str:
+    return (
+        f"To have it go on, give `outlast retry {shlex.quote(info.id)}`, then this command again."
+    )

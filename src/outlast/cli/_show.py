@@ -14,6 +14,7 @@ import click
 from outlast import (
     HistoryError,
     RunInfo,
+    RunSummary,
     SerializationError,
     Status,
     StepRecord,
@@ -22,7 +23,16 @@ from outlast import (
 )
 from outlast._model.durations import format_seconds
 from outlast.cli._database import reader
-from outlast.cli._options import common_options
+from outlast.cli._options import common_options, generation_option
+from outlast.cli._prospects import workflow_of
+from outlast.cli._relatives import (
+    Generation,
+    children_lines,
+    children_of,
+    children_totals,
+    earlier_generations,
+    generation_lines,
+)
 from outlast.cli._streams import Stdout
 from outlast.cli._text import clip, columns, ends_of, one_line
 from outlast.cli._tracebacks import brief_failure
@@ -41,24 +51,35 @@ class _Report:
     values: dict[str, Any] = field(default_factory=dict)
     steps: list[StepRecord] = field(default_factory=list)
     timeline: list[TimelineItem] = field(default_factory=list)
+    shown_generation: int | None = None  # of the steps and the timeline, if it is an earlier one
+    children: list[RunSummary] = field(default_factory=list)
+    generations: list[Generation] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
 @click.command(short_help="Show one run, with its timeline.")
 @click.argument("run_id", metavar="ID")
 @click.option("--all", "in_full", is_flag=True, help="Leave nothing out of a long run.")
+@generation_option
 @common_options
-def show(run_id: str, in_full: bool, url: str | None, namespace: str, as_json: bool) -> None:
+def show(
+    run_id: str,
+    in_full: bool,
+    generation: int | None,
+    url: str | None,
+    namespace: str,
+    as_json: bool,
+) -> None:
     """Show a run: how it stands, its input, its output or error, its steps and its timeline."""
     stdout = Stdout(sys.stdout)
-    report = asyncio.run(_read(url, namespace, run_id))
+    report = asyncio.run(_read(url, namespace, run_id, generation))
     if as_json:
         stdout.json(_as_json(report))
     else:
         stdout.lines(_as_text(report, in_full, stdout.width))
 
 
-async def _read(url: str | None, namespace: str, run_id: str) -> _Report:
+async def _read(url: str | None, namespace: str, run_id: str, generation: int | None) -> _Report:
     async with reader(url, namespace) as engine:
         report = _Report(await engine.get_run(run_id))
         for name in ("input", "output") if report.run.status is Status.COMPLETED else ("input",):
@@ -66,8 +87,11 @@ async def _read(url: str | None, namespace: str, run_id: str) -> _Report:
                 report.values[name] = plain(getattr(report.run, name))
             except SerializationError as error:
                 report.problems.append(str(error))
+        report.children = await children_of(engine, run_id)
+        report.generations = await earlier_generations(engine, report.run)
+        report.shown_generation = None if generation == report.run.generation else generation
         try:
-            history = await engine.get_history(run_id)
+            history = await engine.get_history(run_id, generation=generation)
             report.steps, report.timeline = history.steps(), history.timeline()
         except (HistoryError, StoreError) as error:
             report.problems.append(str(error))
@@ -80,11 +104,22 @@ def _as_json(report: _Report) -> dict[str, Any]:
         "input": report.values.get("input"),
         "output": report.values.get("output"),
         "problems": report.problems,
+        "children": [summary_json(child) for child in report.children],
+        "earlier_generations": [
+            {
+                "generation": each.number,
+                "status": each.status.value,
+                "ended_at": plain(each.ended_at),
+                "ending": each.ending,
+            }
+            for each in report.generations
+        ],
         "steps": [
             {
                 "number": step.number,
                 "name": step.name,
                 "remote": step.remote,
+                "undoes": step.undoes,
                 "status": step.status,
                 "attempts": step.attempts,
                 "started_at": plain(step.started_at),
@@ -103,9 +138,12 @@ def _as_text(report: _Report, in_full: bool, width: int | None) -> Iterator[str]
     for label, text in _facts(report, in_full):
         indented = "\n".join(" " * _LABEL_WIDTH + line for line in text.split("\n"))
         yield f"{label:{_LABEL_WIDTH}}{indented[_LABEL_WIDTH:]}"
+    of = "" if report.shown_generation is None else f" of generation {report.shown_generation}"
     sections = (
-        ("Steps", _step_totals(report.steps), 15, 5),
-        ("Timeline", [_timeline_line(item) for item in report.timeline], 10, 30),
+        (f"Children: {children_totals(report.children)}", children_lines(report.children), 10, 0),
+        ("Earlier generations", list(generation_lines(report.generations)), 0, 10),
+        (f"Steps{of}", _step_totals(report.steps), 15, 5),
+        (f"Timeline{of}", [_timeline_line(item) for item in report.timeline], 10, 30),
     )
     for heading, lines, first, last in sections:
         if lines:
@@ -117,12 +155,14 @@ def _as_text(report: _Report, in_full: bool, width: int | None) -> Iterator[str]
 
 def _facts(report: _Report, in_full: bool) -> Iterator[tuple[str, str]]:
     run = report.run
-    workflow = f'"{run.workflow}"' + ("" if run.version is None else f' version "{run.version}"')
+    workflow = workflow_of(run)
     yield "Run", str(run.id)
     yield "Workflow", workflow
-    yield "Status", run.status
+    if run.parent is not None:
+        yield "Parent", run.parent
+    yield "Status", run.status + (f", in generation {run.generation}" if run.generation > 1 else "")
     if waits := [f"for {wait}" for wait in run.waiting_for if wait.kind != "worker"]:
-        yield "Waiting", "\n".join(waits)
+        yield "Waiting", "\n".join(waits if in_full else ends_of(waits, 10, 0, _SEE_ALL))
     if run.blocked_reason is not None:
         yield "Reason", run.blocked_reason
     if not (run.served or run.status.terminal):
@@ -143,6 +183,8 @@ def _facts(report: _Report, in_full: bool) -> Iterator[tuple[str, str]]:
     if (error := run.error) is not None:
         whole = error.traceback.rstrip() or str(error)
         yield "Error", whole if in_full else brief_failure(error)
+    for undo in run.failed_undos:
+        yield "Undo", str(undo)
     for problem in report.problems:
         yield "Damaged", problem
 
@@ -159,7 +201,7 @@ def _value_text(value: object, in_full: bool) -> str:
 def _step_totals(steps: list[StepRecord]) -> list[str]:
     totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for step in steps:
-        totals[step.name][step.status] += 1
+        totals[step.name if step.undoes is None else f"{step.name} (undo)"][step.status] += 1
     return columns(
         [
             (name, ", ".join(f"{number:,} {status}" for status, number in statuses.items()))

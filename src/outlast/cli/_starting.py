@@ -17,7 +17,7 @@ from outlast import (
 )
 from outlast._model.limits import check_name
 from outlast.cli._catalog import Catalog, Entry
-from outlast.cli._database import UNFINISHED, each_run, open_or_create, reader
+from outlast.cli._database import UNFINISHED, each_run, open_or_create
 from outlast.cli._exits import Exit, Mistake, Stop
 
 
@@ -54,7 +54,7 @@ class Request:
 
     async def _rehearse(self) -> _NewRun:
         async with Engine("memory://", work=False) as engine:
-            self.catalog.register(engine, self.name)
+            self.catalog.register(engine)
             workflow = self.name if self._chosen is None else self._chosen.workflow
             run = await engine.start(workflow, self._input)
             entry = self.catalog.find(self.name, (await engine.get_run(run.id)).version)
@@ -63,11 +63,14 @@ class Request:
             repeatable = await self._starts_the_same(engine, entry, run.id)
         return _NewRun(entry, None if repeatable else _tag_of(self._input))
 
-    async def open_client(self, url: str | None, namespace: str) -> Engine:
+    async def open_client(self, worker: Engine) -> Engine:
+        """On the worker's database. It knows no annotations, so it gives values as plain data."""
+        options = {name: worker.options[name] for name in ("url", "namespace", "setup")}
         if not isinstance(self._new, Mistake):
-            return await open_or_create(url, namespace)
+            await open_or_create(client := Engine(work=False, **options))
+            return client
         # It can only resume, which is no reason to create a database.
-        client = reader(url, namespace)
+        client = Engine(work=False, **{**options, "setup": "never"})
         try:
             await client.open()
         except StoreError as error:

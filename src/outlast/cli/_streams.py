@@ -15,6 +15,11 @@ from outlast.cli._exits import Exit, Stop
 
 # What JSON allows in a string, but a terminal would obey or UTF-8 cannot hold.
 _UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\ud800-\udfff]")
+# For a URL that was given in the wrong place, and is quoted back. The docs' own example stays.
+_PASSWORD = re.compile(
+    r"(?i)(postgres[\w+]{0,20}://[^\s:/@]{0,200}:)(?!password@host)(?:\S{0,999}(?=@)|[^\s\"']+)"
+    r"|([?&]password=)[^\s&\"']+"
+)
 
 
 class Stdout:
@@ -80,7 +85,7 @@ def note(text: str) -> None:
     if (stream := sys.stderr) is None:
         return
     try:
-        stream.write(f"{printable(text)}\n")
+        stream.write(printable(_PASSWORD.sub(r"\1\2***", text)) + "\n")
         stream.flush()
     except OSError:
         _discard(stream)
@@ -92,7 +97,7 @@ def _discard(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-class _NoteHandler(logging.Handler):
+class NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             note(self.format(record))
@@ -106,5 +111,5 @@ def show_logs() -> None:
     # A warning about one run says why it is blocked, which the command reports itself.
     engine_logger.addFilter(lambda record: not hasattr(record, "run_id"))
     if not engine_logger.hasHandlers():
-        engine_logger.addHandler(_NoteHandler())
+        engine_logger.addHandler(NoteHandler())
         logging.getLogger("outlast.workflow").setLevel(logging.INFO)

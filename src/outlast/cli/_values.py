@@ -65,6 +65,12 @@ def summary_json(run: RunSummary) -> dict[str, Any]:
         "blocked_reason": run.blocked_reason,
         "served": run.served,
         "error": error_json(run.error),
+        "parent": run.parent,
+        "generation": run.generation,
+        "failed_undos": [
+            {"step": undo.step, "undo": undo.undo, "error": error_json(undo.error)}
+            for undo in run.failed_undos
+        ],
     }
 
 

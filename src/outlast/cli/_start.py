@@ -1,0 +1,99 @@
+"""`outlast start`: enqueues a run for a worker."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import click
+
+from outlast import Engine, InvalidInputError, RawJson, RunInfo, RunNotFoundError
+from outlast._model.durations import to_seconds
+from outlast.cli._catalog import Catalog
+from outlast.cli._database import open_or_create, require_lasting
+from outlast.cli._exits import Exit, Mistake, Stop
+from outlast.cli._inputs import read_input
+from outlast.cli._modules import split_target
+from outlast.cli._options import common_options
+from outlast.cli._prospects import tell_prospects
+from outlast.cli._streams import Stdout, note
+from outlast.cli._values import summary_json
+
+
+@click.command(short_help="Start a run, for a worker to take.")
+@click.argument("target", metavar="NAME|MODULE:WORKFLOW")
+@click.option("--input", metavar="JSON|@FILE|@-", help="The input: JSON, a file, or stdin.")
+@click.option("--id", "run_id", metavar="ID", help="The run's id.  [default: a random one]")
+@click.option("--priority", metavar="N", type=int, default=0, help="Higher ones are taken first.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="May be repeated.")
+@click.option("--delay", metavar="DURATION", help="Begin no sooner than this.")
+@common_options
+def start(
+    target: str,
+    input: str | None,
+    run_id: str | None,
+    priority: int,
+    tags: tuple[str, ...],
+    delay: str | None,
+    url: str | None,
+    namespace: str,
+    as_json: bool,
+) -> None:
+    """Start a run, print its id, and do not wait for it.
+
+    With app.py:checkout the input is checked now. With the name alone no code is imported, and
+    the worker checks it.
+    """
+    delay_s = None if delay is None else to_seconds(delay, "--delay")
+    raw_input = None if input is None else read_input(input)
+    options: dict[str, Any] = {"id": run_id, "priority": priority, "tags": tags, "delay": delay_s}
+
+    async def carry_out() -> tuple[RunInfo, bool]:
+        workflow = await _rehearse(target, raw_input, options)
+        client = Engine(url, namespace=namespace, work=False, setup="if-empty")
+        await open_or_create(require_lasting(client))
+        try:
+            is_new = run_id is None or not await _exists(client, run_id)
+            run = await client.start(workflow, raw_input, **options)
+            return await client.get_run(run.id), is_new
+        finally:
+            await client.close()
+
+    with contextlib.closing(Stdout.reserved()) as stdout:
+        run, is_new = asyncio.run(carry_out())
+        if as_json:
+            stdout.json(summary_json(run))
+        else:
+            stdout.lines([run.id])
+    if not is_new:
+        raise Stop(Exit.NOTHING_DONE, f'Run "{run.id}" was started before, and is {run.status}.')
+    note(f'Started run "{run.id}".')
+    tell_prospects(run, "begins")
+
+
+async def _rehearse(target: str, input: RawJson | None, options: dict[str, Any]) -> Any:
+    """Gives what to start. It is tried in memory, so that a mistake creates no database."""
+    module, name = split_target(target)
+    async with Engine("memory://", work=False) as engine:
+        if not module or not (name or module.endswith(".py")):
+            await engine.start(module or name, input, **options)
+            return module or name
+        catalog = Catalog(module, None)
+        name, chosen = catalog.choose(name)
+        catalog.register(engine, name)
+        try:
+            run = await engine.start(name if chosen is None else chosen.workflow, input, **options)
+        except InvalidInputError as error:
+            if input is not None:
+                raise
+            raise Mistake(f'A run of "{name}" needs --input. {error}') from None
+        entry = catalog.find(name, (await engine.get_run(run.id)).version)
+        assert entry is not None
+        return entry.workflow
+
+
+async def _exists(client: Engine, run_id: str) -> bool:
+    try:
+        await client.get_run(run_id)
+    except RunNotFoundError:
+        return False
+    return True

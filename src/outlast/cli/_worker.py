@@ -1,0 +1,197 @@
+"""`outlast worker`: serves workflows until it is told to stop."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from outlast import Engine, StoreUnavailableError, workflows_in
+from outlast._model.durations import to_seconds
+from outlast.cli._catalog import Catalog
+from outlast.cli._engines import engine_from, place_given
+from outlast.cli._exits import Exit, Mistake, Stop
+from outlast.cli._interrupts import first_interrupt
+from outlast.cli._logs import LEVELS, LogFormat, start_log
+from outlast.cli._modules import import_module, split_target
+from outlast.cli._options import common_options, factory_option
+from outlast.stores import SqliteStore
+
+_FIRST_PAUSE_S = 0.1
+_LONGEST_PAUSE_S = 2.0
+_COMPLAIN_EVERY_S = 10.0
+
+logger = logging.getLogger("outlast")
+
+
+@click.command(short_help="Serve workflows until stopped.")
+@click.argument("targets", metavar="MODULE[:NAME]...", nargs=-1, required=True)
+@click.option(
+    "--drain-timeout",
+    metavar="DURATION",
+    help="How long steps in flight may take once it is stopped.  [default: 10s]",
+)
+@click.option(
+    "--max-runs", metavar="N", type=click.IntRange(min=1), help="Runs at once.  [default: 1000]"
+)
+@click.option(
+    "--max-threads",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Sync steps at once.  [default: 64]",
+)
+@click.option(
+    "--lease", metavar="DURATION", help="How long it keeps its runs while silent.  [default: 30s]"
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(LEVELS, case_sensitive=False),
+    default="info",
+    show_default=True,
+)
+@factory_option
+@common_options
+def worker(
+    targets: tuple[str, ...],
+    drain_timeout: str | None,
+    max_runs: int | None,
+    max_threads: int | None,
+    lease: str | None,
+    log_level: str,
+    factory: str | None,
+    url: str | None,
+    namespace: str,
+    as_json: bool,
+) -> None:
+    """Serve every workflow in each MODULE, until Ctrl-C or SIGTERM.
+
+    MODULE is a file (app.py) or a module (shop.workflows). NAME is one workflow, an Engine, or a
+    function that returns an Engine. Options that are given override that engine's own.
+    """
+    tuning = {
+        "drain_timeout": _seconds(drain_timeout, "--drain-timeout"),
+        "lease": _seconds(lease, "--lease"),
+        "max_runs": max_runs,
+        "max_threads": max_threads,
+    }
+    options = place_given(url, namespace) | {k: v for k, v in tuning.items() if v is not None}
+    engine_target, chosen = _sort_out(targets, factory)
+    log_format = LogFormat(as_json)
+
+    async def serve() -> None:
+        engine = await engine_from(engine_target, options)
+        _register(engine, chosen)
+        start_log(log_level, log_format)
+        if engine_target is None:
+            _mention_unused_engines(targets)
+        with first_interrupt(wording=log_format.line) as interrupted:
+            if await _open_when_possible(engine, interrupted):
+                await _work_until(engine, interrupted)
+        logger.info("Stopped.")
+
+    asyncio.run(serve())
+
+
+def _seconds(given: str | None, option: str) -> float | None:
+    return None if given is None else to_seconds(given, option)
+
+
+def _sort_out(
+    targets: Sequence[str], factory: str | None
+) -> tuple[str | None, list[tuple[Catalog, str]]]:
+    """The target that is an engine, and for each other its module and its name, if it has one."""
+    engines, modules = [], []
+    for target in dict.fromkeys(targets):
+        source, name = split_target(target)
+        module = import_module(source)
+        workflows, named = workflows_in(module), vars(module).get(name)
+        is_workflow = any(each is named for each in workflows)
+        if name and not is_workflow and (named is not None or not workflows):
+            engines.append(target)
+        else:
+            modules.append((source, name, any(isinstance(each, type) for each in workflows)))
+    if len(engines) > 1:
+        raise Mistake(f"A worker has one engine, not {' and '.join(engines)}. Start one for each.")
+    if factory is not None and not any(has_classes for *_, has_classes in modules):
+        raise Mistake("--factory builds the classes of a MODULE, and there are none. Drop it.")
+    return next(iter(engines), None), [
+        (Catalog(source, factory if has_classes else None), name)
+        for source, name, has_classes in modules
+    ]
+
+
+def _register(engine: Engine, chosen: Sequence[tuple[Catalog, str]]) -> None:
+    own = engine.workflows
+    for catalog, given in chosen:
+        catalog.defer_to(own)
+        for name in [catalog.choose(given)[0]] if given else catalog.names:
+            for entry in catalog.versions_of(name):
+                entry.require_buildable()
+            catalog.register(engine, name)
+    if not (engine.workflows or engine.options["handlers"]):
+        raise Mistake(
+            "The engine has no workflows and no handlers. Give it some, or name a module as well."
+        )
+
+
+def _mention_unused_engines(targets: Sequence[str]) -> None:
+    for source, _ in map(split_target, targets):
+        for name, value in vars(import_module(source)).items():
+            if isinstance(value, Engine) and value.options["work"]:
+                logger.warning("To use the options of the engine in %s, add :%s.", source, name)
+
+
+async def _open_when_possible(engine: Engine, interrupted: asyncio.Future[Exit]) -> bool:
+    """False if it was stopped first."""
+    opening = asyncio.create_task(_keep_opening(engine))
+    stops: list[asyncio.Future[Any]] = [opening, interrupted]
+    await asyncio.wait(stops, return_when=asyncio.FIRST_COMPLETED)
+    opening.cancel()
+    await asyncio.wait([opening])
+    return not opening.cancelled() and opening.result()
+
+
+async def _keep_opening(engine: Engine) -> bool:
+    """Only an outage is waited for: no wait mends a password or a schema."""
+    pause_s, complain_at = _FIRST_PAUSE_S, 0.0
+    while True:
+        try:
+            await engine.open()
+        except StoreUnavailableError as error:
+            if time.monotonic() >= complain_at:
+                complain_at = time.monotonic() + _COMPLAIN_EVERY_S
+                logger.warning("Waiting for the database. %s", error)
+        else:
+            return True
+        await asyncio.sleep(pause_s)
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+
+async def _work_until(engine: Engine, interrupted: asyncio.Future[Exit]) -> None:
+    options = engine.options
+    served = [
+        name if version == "1" else f"{name} v{version}" for name, version in engine.workflows
+    ]
+    served += [f"the remote step {name}" for name in options["handlers"] or ()]
+    try:
+        where = f'the namespace "{options["namespace"]}" of {_database_of(engine)}'
+        logger.info("Process %d serves %s in %s.", os.getpid(), ", ".join(served), where)
+        await interrupted
+        in_time = await engine.drain(options["drain_timeout"])
+    finally:
+        await engine.close()
+    if not in_time:
+        logger.warning("Stopped after the drain timeout. Steps that were cut off will run again.")
+        raise Stop(Exit.TIMED_OUT)
+
+
+def _database_of(engine: Engine) -> str:
+    """Never the URL, which may hold a password."""
+    store = engine.store
+    if isinstance(store, SqliteStore):
+        return str(store.path or "a database in memory")
+    is_ours = type(store).__module__.startswith("outlast.")
+    return repr(store) if is_ours else type(store).__name__
