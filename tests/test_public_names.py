@@ -11,7 +11,7 @@ def test_the_engine_exports_exactly_these_names():
     assert set(outlast.__all__) == {
         *("Engine", "SyncEngine", "Run", "SyncRun", "RawJson", "Duration", "Status"),
         *("workflow", "Workflow", "workflows_in", "name_and_version"),
-        *("Context", "Signal", "Backoff", "Limit"),
+        *("Context", "Signal", "Backoff", "Limit", "Cron", "Every"),
         *("current_step", "StepInfo", "StepRecord", "TimelineItem", "RunHistory"),
         *(
             "ChildRun",

@@ -49,6 +49,7 @@ from outlast._model.timeline import StepRecord, TimelineItem
 from outlast._workflow.children import ChildRun
 from outlast._workflow.context import Context
 from outlast._workflow.definition import Workflow, name_and_version, workflow, workflows_in
+from outlast._workflow.schedules import Cron, Every
 from outlast._workflow.steps import Backoff, StepInfo, current_step
 
 __all__ = [
@@ -56,10 +57,12 @@ __all__ = [
     "ChildRun",
     "CommitUnknownError",
     "Context",
+    "Cron",
     "Duration",
     "Engine",
     "EngineClosedError",
     "ErrorInfo",
+    "Every",
     "FailedRun",
     "FailedUndo",
     "FatalError",

@@ -15,7 +15,7 @@ from outlast._engine.registry import Registry, unknown_workflow
 from outlast._engine.run import Run
 from outlast._engine.runtime import Runtime
 from outlast._engine.session import Session
-from outlast._engine.settings import Settings
+from outlast._engine.settings import OnEvict, RetentionOption, Settings, retention_by_status
 from outlast._model.durations import Duration, optional_seconds, to_seconds
 from outlast._model.errors import (
     InvalidOptionError,
@@ -64,7 +64,8 @@ class Engine(Steering):
     """A client and a worker on one database. Use it as `async with Engine(...) as engine`.
 
     `url` is a path, `sqlite:///path`, `memory://` or a store; by default `$OUTLAST_URL`, then
-    `outlast.db`. `work=False` makes a client that runs nothing.
+    `outlast.db`. `work=False` makes a client that runs nothing. Runs that ended longer ago than
+    `retention` are handed to `on_evict`, and deleted.
     """
 
     def __init__(
@@ -78,6 +79,8 @@ class Engine(Steering):
         work: bool = True,
         transport: Transport | None = None,
         admission: Admission | None = None,
+        retention: RetentionOption | None = None,
+        on_evict: OnEvict | None = None,
         only_runs: Iterable[str] | None = None,
         max_runs: int = 1_000,
         max_threads: int = 64,
@@ -102,6 +105,8 @@ class Engine(Steering):
             on_step=on_step,
             limits={} if limits is None else limits,
             admission=DatabaseAdmission() if admission is None else admission,
+            retention_s=retention_by_status(retention),
+            on_evict=on_evict,
         )
         self._drain_timeout_s = optional_seconds(drain_timeout, "drain_timeout")
         self._work = work
@@ -164,7 +169,7 @@ class Engine(Steering):
         It serves what is registered here, and any `workflows` among the options.
         """
         engine = Engine(**{**self._options, "workflows": (), **options})
-        for definition in self._registry.all():
+        for definition in self._registry.given():
             engine._add(definition)
         return engine
 

@@ -14,6 +14,7 @@ class Registry:
         # The newest version of each name also stands under ANY_VERSION.
         self._by_key: dict[WorkflowKey, Definition] = {}
         self._by_target: dict[object, Definition] = {}
+        self._implied: set[WorkflowKey] = set()  # here only as another's `on_error` route
 
     def keys(self) -> tuple[WorkflowKey, ...]:
         return tuple(self._by_key)
@@ -28,6 +29,8 @@ class Registry:
             )
         # Annotations that cannot be resolved are refused now, and not in the middle of a run.
         definition.input_codec, definition.output_codec  # noqa: B018
+        definition.require_input_for_ticks()
+        self._implied.discard(key)
         self._by_key[key] = self._by_target[definition.target] = definition
         newest = self._by_key.get((name, ANY_VERSION), definition)
         if version_order(version) >= version_order(newest.version):
@@ -35,9 +38,14 @@ class Registry:
         for _, route in definition.routes:
             if route.target not in self._by_target:
                 self.add(route)
+                self._implied.add((route.name, route.version))
 
     def all(self) -> list[Definition]:
         return [each for (_, version), each in self._by_key.items() if version != ANY_VERSION]
+
+    def given(self) -> list[Definition]:
+        """Those from which `add` makes the same registry."""
+        return [each for each in self.all() if (each.name, each.version) not in self._implied]
 
     def newest(self) -> list[Definition]:
         return [each for (_, version), each in self._by_key.items() if version == ANY_VERSION]
@@ -52,8 +60,8 @@ class Registry:
         return self.registered_as(definition_of(workflow))
 
     def registered_as(self, own: Definition) -> Definition:
-        registered = self._by_key.get((own.name, own.version))
-        if registered is not None and registered.target is own.target:
+        registered = self._by_key.get(key := (own.name, own.version))
+        if registered is not None and registered.target is own.target and key not in self._implied:
             return registered
         return self._by_target.get(own.target, own)
 

@@ -8,7 +8,9 @@ from typing import Protocol
 from outlast._engine.dispatching import Dispatching
 from outlast._engine.facilities import Facilities
 from outlast._engine.registry import Registry
+from outlast._engine.retention import Retention
 from outlast._engine.runtime import Alarm
+from outlast._engine.scheduler import Scheduler
 from outlast._engine.triggers import Triggers
 from outlast._engine.waiters import Waiters
 from outlast._engine.worker import Worker
@@ -39,10 +41,13 @@ class Session:
         self.worker = Worker(facilities, registry, self.waiters) if work else None
         self.dispatching = Dispatching(facilities, registry, self.worker)
         self.services: list[Service] = []
+        self.scheduler = Scheduler(facilities, registry, self._is_stopping)
         if self.worker is not None:
             self.services.append(self.worker.limiter)
             if facilities.settings.only_runs is None:
-                self.services.append(Triggers(facilities, registry))
+                self.services += Triggers(facilities, registry), self.scheduler
+                if facilities.settings.retention_s:
+                    self.services.append(Retention(facilities, self._is_stopping))
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
         self._hinted = False
@@ -66,9 +71,12 @@ class Session:
         self._set_poll_alarm()
 
     def attend(self) -> None:
-        if self._is_connected and self.worker is not None and not self.worker.draining:
+        if self._is_connected and not self._is_stopping():
             for service in self.services:
                 service.look()
+
+    def _is_stopping(self) -> bool:
+        return self.worker is None or self.worker.draining
 
     def _require_open(self) -> None:
         if self._closed:

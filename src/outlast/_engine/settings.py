@@ -3,13 +3,21 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from outlast._engine.handlers import Handlers
+from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError
 from outlast._model.flow import Limit
+from outlast._model.history import RunHistory
 from outlast._model.limits import check_count, check_name
+from outlast._model.status import TERMINAL, Status
 from outlast._model.timeline import StepRecord
+from outlast._workflow.definition import takes_one_argument
 from outlast.admission.contract import Admission
+
+RetentionOption: TypeAlias = Duration | Mapping[str, Duration] | Mapping[Status, Duration]
+OnEvict: TypeAlias = Callable[[RunHistory], object]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +32,8 @@ class Settings:
     on_step: Callable[[str, StepRecord], None] | None
     limits: Mapping[str, Limit]
     admission: Admission
+    retention_s: Mapping[Status, float]  # runs of the other statuses stay
+    on_evict: OnEvict | None
 
     def __post_init__(self) -> None:
         check_count(self.max_runs, "max_runs")
@@ -49,3 +59,34 @@ class Settings:
         for what, seconds in (("lease", self.lease_s), ("max_stall", self.max_stall_s)):
             if seconds < 0.1:
                 raise InvalidOptionError(f"{what} is too short to be kept. Give 100ms or more.")
+        if self.on_evict is not None:
+            self._check_on_evict(self.on_evict)
+
+    def _check_on_evict(self, on_evict: OnEvict) -> None:
+        if not takes_one_argument(on_evict):
+            raise InvalidOptionError(
+                f"on_evict is {on_evict!r:.60}. Give a sync or async function of a RunHistory."
+            )
+        if not self.retention_s:
+            raise InvalidOptionError(
+                'on_evict would never be called. Give a retention too, such as retention="30 days".'
+            )
+
+
+def retention_by_status(retention: RetentionOption | None) -> dict[Status, float]:
+    if retention is None:
+        return {}
+    given = retention if isinstance(retention, Mapping) else dict.fromkeys(TERMINAL, retention)
+    ages_s = {}
+    for status, age in given.items():
+        if status not in TERMINAL:
+            raise InvalidOptionError(
+                f"retention names {status!r:.40}, but only runs that have ended are evicted. "
+                f"Use: {', '.join(each for each in Status if each.terminal)}."
+            )
+        if (age_s := to_seconds(age, "retention")) < 1:
+            raise InvalidOptionError(
+                f"A retention of {age!r} leaves no time to read a run's result. Give 1s or more."
+            )
+        ages_s[Status(status)] = age_s
+    return ages_s

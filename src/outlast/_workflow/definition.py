@@ -1,11 +1,13 @@
 """`@workflow`, and what it knows about a function or a class."""
 
+import contextlib
 import dataclasses
 import inspect
 import re
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 from functools import cached_property, update_wrapper
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, overload
@@ -13,11 +15,17 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, ov
 from outlast._model.annotations import Unresolved, annotation_of, written_annotations
 from outlast._model.codec import UNTYPED, Codec, codec_for
 from outlast._model.durations import Duration, to_seconds
-from outlast._model.errors import InvalidInputError, InvalidOptionError, WorkflowCodeError
+from outlast._model.errors import (
+    InvalidInputError,
+    InvalidOptionError,
+    SerializationError,
+    WorkflowCodeError,
+)
 from outlast._model.limits import check_count, check_name, key_text
 from outlast._model.runs import RawJson
+from outlast._workflow.schedules import Cron, Every, Schedule
 from outlast._workflow.sites import Site
-from outlast._workflow.steps import StepShapes
+from outlast._workflow.steps import StepShapes, is_async
 
 if TYPE_CHECKING:
     from outlast._workflow.context import Context
@@ -32,6 +40,7 @@ Factory: TypeAlias = Callable[[Any], object]
 
 MAX_TAGS = 64
 _ATTRIBUTE = "__outlast_workflow__"
+_SOME_TICK = datetime(2030, 1, 1, 9, 30, tzinfo=timezone(timedelta(hours=1)))
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,7 @@ class Definition:
     concurrency: int | None = None
     routes: tuple[tuple[type[Exception], "Definition"], ...] = ()
     trigger: str | None = None
+    schedule: Schedule | None = None
 
     @property
     def is_class(self) -> bool:
@@ -112,6 +122,17 @@ class Definition:
         if parameter is None or (text == "null" and parameter.default is not parameter.empty):
             return ()
         return (self.input_codec.decode(text),)
+
+    def require_input_for_ticks(self) -> None:
+        if self.schedule is None or (parameter := self.input_parameter) is None:
+            return
+        with contextlib.suppress(InvalidInputError, SerializationError):
+            if self.decode_input(self.encode_input(_SOME_TICK)) == (_SOME_TICK,):
+                return
+        raise InvalidOptionError(
+            f'Workflow "{self.name}" has a schedule, so its input is the time of the tick, which '
+            f'"{parameter.name}" cannot hold. Write {parameter.name}: datetime, or take no input.'
+        )
 
     def singleton_key(self, input_text: str) -> str | None:
         """None for a run that need not wait for others."""
@@ -218,6 +239,7 @@ def workflow(
     concurrency: int | None = None,
     on_error: Mapping[type[Exception], AnyWorkflow] | None = None,
     on: str | None = None,
+    schedule: Cron | Every | None = None,
 ) -> _Decorator: ...
 def workflow(
     target: Any = None,
@@ -231,12 +253,13 @@ def workflow(
     concurrency: int | None = None,
     on_error: Mapping[type[Exception], AnyWorkflow] | None = None,
     on: str | None = None,
+    schedule: Cron | Every | None = None,
 ) -> Any:
     """Make a workflow of `async def f(ctx, input)`, or of a class with such a `run` method.
 
     Runs whose inputs give one `singleton` key take turns. At most `concurrency` runs execute steps
     at once. `on_error` names the workflow that takes over after each class of error. Each event
-    that is published under the name `on` starts a run.
+    that is published under the name `on` starts a run, and so does each tick of `schedule`.
     """
     caller = sys._getframe(1)
     local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
@@ -253,7 +276,10 @@ def workflow(
             concurrency=concurrency,
             routes=() if on_error is None else _checked_routes(on_error, of),
             trigger=None if on is None else check_name(on, f"event name in on= {of}"),
+            schedule=None if schedule is None else _checked_schedule(schedule, of),
         )
+        with contextlib.suppress(WorkflowCodeError):  # a later class: `register` checks again
+            definition.require_input_for_ticks()
         if not definition.is_class:
             return Workflow(definition)
         setattr(target, _ATTRIBUTE, definition)
@@ -318,6 +344,16 @@ def version_order(version: str) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", version)]
 
 
+def takes_one_argument(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # some built-in functions have no signature
+    return True
+
+
 def _checked_timeout(timeout: Duration, of: str) -> float:
     if not (seconds := to_seconds(timeout, f"timeout {of}")):
         raise InvalidOptionError(f"The timeout {of} is zero. Leave it out for no limit.")
@@ -325,19 +361,20 @@ def _checked_timeout(timeout: Duration, of: str) -> float:
 
 
 def _checked_singleton(singleton: Callable[[Any], object], of: str) -> Callable[[Any], object]:
-    fits = callable(singleton) and not inspect.iscoroutinefunction(singleton)
-    try:
-        inspect.signature(singleton).bind(None)
-    except TypeError:
-        fits = False
-    except ValueError:
-        pass  # some built-in functions have no signature
-    if not fits:
+    if not takes_one_argument(singleton) or is_async(singleton):
         raise InvalidOptionError(
             f"The singleton {of} is {singleton!r:.60}. Give a plain function from the input to a "
             "key, as in singleton=lambda order: order.customer_id."
         )
     return singleton
+
+
+def _checked_schedule(schedule: object, of: str) -> Schedule:
+    if not isinstance(schedule, Cron | Every):
+        raise InvalidOptionError(
+            f'The schedule {of} is {schedule!r:.60}. Give Cron("0 9 * * *") or Every("5m").'
+        )
+    return schedule
 
 
 def _checked_routes(routes: object, of: str) -> tuple[tuple[type[Exception], Definition], ...]:

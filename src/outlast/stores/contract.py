@@ -182,6 +182,7 @@ class Edit:
     change: Callable[[Desk], Any]
     topics: Sequence[str] = ()  # that it is known to read
     letters: Sequence[tuple[str, str]] = ()  # a run's id and a letter's, that it sends or looks for
+    runs: Sequence[str] = ()  # the ids of others that it looks at or changes
 
 
 @dataclass(frozen=True, slots=True)

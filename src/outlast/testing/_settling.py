@@ -9,6 +9,7 @@ from outlast.stores.contract import StoredRun
 from outlast.testing._clock import END_OF_TIME, MutableClock
 from outlast.testing._patience import Watch
 from outlast.testing._reports import waits_of
+from outlast.testing._sideshow import Sideshow
 from outlast.testing._tested_engine import EngineUnderTest
 
 _LOOK_AGAIN_S = 0.005
@@ -18,15 +19,27 @@ class Settler:
     def __init__(self, engine: EngineUnderTest, clock: MutableClock) -> None:
         self.settled_at = clock.now()
         self._engine = engine
+        self._scheduled_last: list[str] = []
         self._clock = clock
         self._gates: WeakKeyDictionary[asyncio.Task[None], object] = WeakKeyDictionary()
         self._given_up: WeakSet[asyncio.Task[None]] = WeakSet()
 
     async def settle(self, watch: Watch) -> list[str]:
-        """The ids of the runs whose timers were due."""
-        engine = self._engine
+        """The ids of the runs whose timers were due, and of those that schedules started."""
+        engine, resumed = self._engine, list[str]()
         self.settled_at = self._clock.now()
-        resumed = await engine.resume_due_timers()
+        if (tick_at := engine.scheduler.next_at) is not None and tick_at <= self.settled_at:
+            # Timers first, so that a run which was due to end does not make a tick overlap.
+            resumed += await engine.worker.resume_due_timers()
+            await self._until_quiet(watch)
+        resumed += await engine.resume_due_timers()
+        await self._until_quiet(watch)
+        scheduled, engine.scheduled = engine.scheduled, []
+        self._scheduled_last = scheduled
+        return resumed + scheduled
+
+    async def _until_quiet(self, watch: Watch) -> None:
+        engine = self._engine
         while True:
             if not engine.worker.is_quiet():
                 await engine.worker.until_quiet()
@@ -34,29 +47,50 @@ class Settler:
             if at_work := await self._handlers_at_work(watch):
                 await asyncio.wait(at_work, timeout=_LOOK_AGAIN_S)
             elif engine.worker.is_quiet() and engine.runtime.moves == moves:
-                return resumed
+                return
 
     async def jumps(
-        self, watch: Watch, until: float = END_OF_TIME
+        self, watch: Watch, until: float = END_OF_TIME, *, sake: str | None = None
     ) -> AsyncGenerator[list[str], None]:
-        """Go to each deadline before `until`, of whichever run, and give the runs resumed there."""
+        """Go to each deadline and tick before `until`, and give the runs resumed or started there.
+
+        For the `sake` of one run, schedules are followed only so far, and their stops yield
+        nothing unless they move it.
+        """
         engine, deadlines = self._engine, dict[str, float]()
         moves, runs = engine.runtime.moves, await engine.waiting_rows()
+        sideshow = Sideshow(runs, is_bounded=sake is not None)
         while True:
+            now = self._clock.now()
             for run in runs:
                 deadlines.pop(run.id, None)
-                if self._clock.now() < (deadline := _deadline_of(run)) < until:
+                if now < (deadline := _deadline_of(run)) < until:
                     deadlines[run.id] = deadline
-            times = list(deadlines.values())
-            if (duty_at := engine.next_duty_at()) and self._clock.now() < duty_at < until:
+            times = [when for run_id, when in deadlines.items() if run_id not in sideshow.runs]
+            if (duty_at := engine.next_duty_at()) and now < duty_at < until:
                 times.append(duty_at)
-            if not times:
+            ticks = {
+                n: when for n, when in engine.scheduler.next_ticks.items() if now < when < until
+            }
+            asides = sideshow.stops(ticks, deadlines)
+            if not (times or asides):
                 return
-            self._clock.set(now := min(times))
+            self._clock.set(now := min([*times, *asides.values()]))
             deadlines = {run_id: when for run_id, when in deadlines.items() if when > now}
-            yield await self.settle(watch)
+            resumed = await self.settle(watch)
             moved, moves = engine.runtime.moved_since(moves), engine.runtime.moves
             runs = await engine.rows(moved)
+            is_aside = now not in times
+            sideshow.note_stop(
+                (n for n, when in asides.items() if when == now),
+                runs,
+                self._scheduled_last,
+                is_aside=is_aside,
+            )
+            if is_aside and sake in moved:
+                sideshow.renew()
+            if not is_aside or sake is None or sake in moved:
+                yield resumed
 
     async def _handlers_at_work(self, watch: Watch) -> list[asyncio.Task[None]]:
         transport, patience_s = self._engine.handlers, self._engine.patience.limit_s

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias, TypeVar, Unpack, overload
 
 from outlast._engine import views
 from outlast._engine.engine import Engine, StartOptions
+from outlast._engine.settings import OnEvict, RetentionOption
 from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import InvalidOptionError, OutlastError
 from outlast._model.flow import Limit
@@ -22,6 +23,7 @@ from outlast.testing._replay_check import ReplayCheck
 from outlast.testing._reports import standing_of, timeline_of
 from outlast.testing._runtime import VirtualRuntime
 from outlast.testing._settling import Settler
+from outlast.testing._sideshow import STOPS_PER_SCHEDULE
 from outlast.testing._tested_engine import EngineUnderTest
 
 __tracebackhide__ = True
@@ -42,6 +44,8 @@ def create_test_engine(
     skip_backoff: bool = True,
     store: StoreOption = "memory://",
     limits: Mapping[str, Limit] | None = None,
+    retention: RetentionOption | None = None,
+    on_evict: OnEvict | None = None,
     namespace: str = "default",
     patience: Duration = 30,
     check_replay: bool = True,
@@ -69,7 +73,13 @@ def create_test_engine(
         )
     runtime = VirtualRuntime(clock, skip_backoff=skip_backoff)
     engine = EngineUnderTest(
-        built, runtime, Patience(patience_s), namespace=namespace, limits=limits
+        built,
+        runtime,
+        Patience(patience_s),
+        namespace=namespace,
+        limits=limits,
+        retention=retention,
+        on_evict=on_evict,
     )
     for each in workflows:
         engine.register(each)
@@ -175,10 +185,10 @@ class TestEngine:
         await self._check_replays()
 
     async def tick(self, duration: Duration, *, stepwise: bool = False) -> list[RunResult[Any]]:
-        """Advance the clock, and give the results of the runs whose timers that fired.
+        """Advance the clock, and give the results of the runs that timers woke or schedules began.
 
         The clock makes one jump, as when workers were down. With `stepwise` it stops at each
-        timer on the way, so that a loop of daily sleeps goes round seven times in a week.
+        timer and tick on the way, so that a daily schedule has seven runs in a week.
         """
         seconds, settler = to_seconds(duration, "duration of tick"), self._settler
         async with await self._watch() as watch:
@@ -205,7 +215,7 @@ class TestEngine:
         async with await self._watch(run_id) as watch:
             await self._settler.settle(watch)
             run, began_at, timers = await engine.row(run_id), self.clock.now(), 0
-            async with contextlib.aclosing(self._settler.jumps(watch)) as jumps:
+            async with contextlib.aclosing(self._settler.jumps(watch, sake=run_id)) as jumps:
                 while not _has_stopped(run) and timers < max_timers:
                     if await anext(jumps, None) is None:
                         break
@@ -216,6 +226,11 @@ class TestEngine:
         if timers < max_timers:
             lines = [f'Run "{run_id}" cannot finish: it is {standing_of(run)}.']
             lines += engine.remedies(run)
+            if engine.scheduler.next_ticks:
+                lines.append(
+                    f"Up to {STOPS_PER_SCHEDULE} ticks of each schedule did not move it. If a "
+                    "later one would, use t.tick(duration, stepwise=True)."
+                )
         else:
             lines = [
                 f'Run "{run_id}" has not ended after {timers:,} timers and '

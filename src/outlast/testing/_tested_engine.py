@@ -7,6 +7,7 @@ from typing import Any
 
 from outlast._engine.engine import Engine
 from outlast._engine.registry import Registry
+from outlast._engine.scheduler import Scheduler
 from outlast._engine.worker import Worker
 from outlast._model.durations import Duration
 from outlast._model.errors import EngineClosedError
@@ -45,6 +46,7 @@ class EngineUnderTest(Engine):
         self.patience = patience
         self.handlers = WatchedTransport()
         self.is_over = False
+        self.scheduled: list[str] = []  # the runs that ticks have started, until they are reported
         super().__init__(
             store,
             transport=self.handlers,
@@ -75,6 +77,7 @@ class EngineUnderTest(Engine):
         async with self._opening:
             if not self.is_open:
                 await self.open()
+                self.scheduler.on_start = self._note_scheduled
                 self.patience.start()
 
     def _serve(self, definition: Definition) -> None:
@@ -82,9 +85,18 @@ class EngineUnderTest(Engine):
         if self._registry.find(definition.name, definition.version) is not definition:
             self._add(definition)
 
+    @property
+    def scheduler(self) -> Scheduler:
+        return self._open_session().scheduler
+
+    def _note_scheduled(self, run_id: str) -> None:
+        self.scheduled.append(run_id)
+        self.runtime.run_advanced(run_id)
+
     def next_duty_at(self) -> float | None:
-        """When a schedule or a rate next has something to do."""
-        times = (service.next_at for service in self._open_session().services)
+        """When a rate next has something to do."""
+        services = self._open_session().services
+        times = (service.next_at for service in services if service is not self.scheduler)
         return min((each for each in times if each is not None), default=None)
 
     async def _until_changed(self, run_id: str, change: asyncio.Future[None]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,11 +15,20 @@ __tracebackhide__ = True
 
 
 @pytest.fixture
-def outlast_engine(request: pytest.FixtureRequest) -> "Iterator[TestEngine]":
+def outlast_options() -> Mapping[str, Any]:
+    """Override or parametrize it to give `outlast_engine` the options of `create_test_engine`."""
+    return {}
+
+
+@pytest.fixture
+def outlast_engine(
+    request: pytest.FixtureRequest, outlast_options: Mapping[str, Any]
+) -> "Iterator[TestEngine]":
     """A test engine on a virtual clock: `await outlast_engine.run(workflow, input)`."""
     from outlast.testing import create_test_engine
 
-    t = create_test_engine()
+    options = dict(outlast_options)
+    t = create_test_engine(*options.pop("workflows", ()), **options)
     item, test = request.node, getattr(request.node, "obj", None)
     if "anyio_backend" in request.fixturenames:
         backend = request.getfixturevalue("anyio_backend")
