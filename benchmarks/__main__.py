@@ -3,17 +3,15 @@
 import argparse
 import os
 import platform
-import sqlite3
 import statistics
 import subprocess
 import sys
-import tempfile
 import venv
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.disk import bare_commits_per_s
-from benchmarks.workloads import WORKLOADS
+from benchmarks.databases import Databases, on_postgres, on_sqlite
+from benchmarks.workloads import WORKLOADS, Workload
 
 ROOT = Path(__file__).parents[1]
 PEERS = ROOT / "benchmarks" / "peers.txt"
@@ -37,13 +35,19 @@ def peers_python() -> str | None:
     return str(python) if installed.returncode == 0 else None
 
 
-def measure(python: str, engine: str, workload: str, parent: Path) -> float:
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=parent) as folder:
-        command = [python, "-m", "benchmarks.measure", ADAPTERS[engine], workload, folder]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+def measure(python: str, engine: str, workload: str, databases: Databases) -> float:
+    with databases.fresh() as url:
+        command = [python, "-m", "benchmarks.measure", ADAPTERS[engine], workload, url]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
     if done.returncode != 0:
         sys.exit(f"{engine} failed {workload}:\n{done.stderr}")
     return float(done.stdout.split()[-1])
+
+
+def takes_part(engine: str, workload: Workload, round_number: int) -> bool:
+    if workload.once:
+        return round_number == 1 and engine == next(iter(ADAPTERS))
+    return engine != PEER or workload.compared
 
 
 def figure(value: float) -> str:
@@ -51,6 +55,8 @@ def figure(value: float) -> str:
 
 
 def with_spread(values: list[float]) -> str:
+    if len(values) == 1:
+        return figure(values[0])
     return f"{figure(statistics.median(values))} ({figure(min(values))} to {figure(max(values))})"
 
 
@@ -72,29 +78,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of: {', '.join(WORKLOADS)}")
     parser.add_argument("--rounds", type=int, default=5)
-    # Not the system's temporary folder, which may be in memory, where a sync costs nothing.
-    parser.add_argument("--dir", type=Path, default=ROOT, help="a folder on the disk to measure")
+    parser.add_argument("--dir", type=Path, help="a folder on the disk to measure")
+    parser.add_argument("--postgres", action="store_true", help="on a private PostgreSQL server")
     parser.add_argument("--no-peers", action="store_true", help="measure Outlast alone")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-    if options.rounds < 1 or not options.dir.is_dir():
+    if options.rounds < 1 or (options.dir and not options.dir.is_dir()):
         parser.error("give --rounds of 1 or more, and a --dir that exists")
-    parent = options.dir.resolve()
     pythons = dict.fromkeys(ADAPTERS, sys.executable) | {
         PEER: None if options.no_peers else peers_python()
     }
+    usual = [name for name, each in WORKLOADS.items() if each.on_postgres or not options.postgres]
 
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     bare = []
-    for round_number in range(1, options.rounds + 1):
-        print(f"round {round_number} of {options.rounds}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(prefix=".bench-", dir=parent) as folder:
-            bare.append(bare_commits_per_s(Path(folder)))
-        for name in options.workloads or WORKLOADS:
-            for engine, python in pythons.items():
-                if python is not None and (engine != PEER or WORKLOADS[name].compared):
-                    results[name][engine].append(measure(python, engine, name, parent))
+    with (on_postgres if options.postgres else on_sqlite)(options.dir) as databases:
+        for round_number in range(1, options.rounds + 1):
+            print(f"round {round_number} of {options.rounds}", file=sys.stderr)
+            bare.append(databases.bare_commits_per_s())
+            for name in options.workloads or usual:
+                for engine, python in pythons.items():
+                    if python is not None and takes_part(engine, WORKLOADS[name], round_number):
+                        results[name][engine].append(measure(python, engine, name, databases))
 
     print(f"| Workload | Unit | {' | '.join(ADAPTERS)} |\n|{'---|' * (2 + len(ADAPTERS))}")
     for name, values in results.items():
@@ -103,7 +109,7 @@ def main() -> None:
     print(
         f"\nBare commits a second: {with_spread(bare)}. Medians of {options.rounds} rounds; "
         f"{os.cpu_count()} cores, {platform.system()} on {platform.machine()}, Python "
-        f"{platform.python_version()}, SQLite {sqlite3.sqlite_version}, {peers}."
+        f"{platform.python_version()}, {databases.name}, {peers}."
     )
 
 

@@ -1,12 +1,11 @@
-"""One measurement, in a process of its own: `python -m benchmarks.measure ADAPTER WORKLOAD DIR`."""
+"""One measurement, in a process of its own: `python -m benchmarks.measure ADAPTER WORKLOAD URL`."""
 
 import asyncio
 import pkgutil
 import sys
-from pathlib import Path
 
 from benchmarks.workloads import WORKLOADS
 
 if __name__ == "__main__":
-    adapter, workload, folder = sys.argv[1:]
-    print(asyncio.run(WORKLOADS[workload].measure(pkgutil.resolve_name(adapter), Path(folder))))
+    adapter, workload, url = sys.argv[1:]
+    print(asyncio.run(WORKLOADS[workload].measure(pkgutil.resolve_name(adapter), url)))

@@ -5,11 +5,10 @@ import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
-from pathlib import Path
 
 from dbos import DBOS, SetWorkflowID, WorkflowHandle
 
-from benchmarks.workloads import Adapter, RunChains, add_one
+from benchmarks.workloads import Adapter, Opened, add_one
 
 add_one_step = DBOS.step()(add_one)
 
@@ -30,16 +29,21 @@ def _run_chains(names: Sequence[str], steps: int) -> list[int]:
     return [handle.get_result() for handle in list(map(start, names))]
 
 
+@DBOS.workflow()
+def fan(names: Sequence[str]) -> list[int]:
+    return _run_chains(names, 1)
+
+
 @asynccontextmanager
-async def _launched(folder: Path, **settings: float) -> AsyncIterator[RunChains]:
-    path = folder / "dbos.db"
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA journal_mode = WAL")  # it stays with the file; DBOS does not set it
-    url = f"sqlite:///{path}"
+async def _launched(url: str, **settings: float) -> AsyncIterator[Opened]:
+    if url.startswith("sqlite:///"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
+            db.execute("PRAGMA journal_mode = WAL")  # it stays with the file; DBOS does not set it
     DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR", **settings})
     DBOS.launch()
     try:
-        yield partial(asyncio.to_thread, _run_chains)  # its sync API refuses an event loop
+        # Its sync API refuses an event loop.
+        yield Opened(partial(asyncio.to_thread, _run_chains), partial(asyncio.to_thread, fan))
     finally:
         DBOS.destroy()
 

@@ -42,13 +42,14 @@ class Server:
     """It runs inside `with`, and keeps its `url` and its files from one `start` to the next."""
 
     url: str
+    parent = None  # of its folder; by default the system's temporary folder
     _refuses_root = False
     _stop_signal = signal.SIGINT
     _kill_signal = signal.SIGKILL
 
     def __enter__(self):
         # Not under pytest's tmp_path, which another user cannot enter.
-        self.folder = Path(tempfile.mkdtemp(prefix="outlast-server-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="outlast-server-", dir=self.parent))
         self.port = free_port()
         self._process = None
         try:
