@@ -31,8 +31,6 @@ def start_of(
         raise InvalidOptionError(
             f"priority is {priority!r:.40}. Give a whole number within ±{_MAX_PRIORITY:,}."
         )
-    if not isinstance(tags, Iterable):
-        raise InvalidOptionError(f'tags is {tags!r:.40}. Give a list, such as tags=["urgent"].')
     tags = check_tags(tags)
     if isinstance(workflow, str):
         name, version = workflow, ANY_VERSION

@@ -333,6 +333,8 @@ def definition_of(
 def check_tags(tags: Iterable[str]) -> tuple[str, ...]:
     if isinstance(tags, str):
         raise InvalidOptionError(f"tags takes several texts. Write tags=[{tags!r:.60}].")
+    if not isinstance(tags, Iterable):
+        raise InvalidOptionError(f'tags is {tags!r:.40}. Give a list, such as tags=["urgent"].')
     checked = tuple(dict.fromkeys(check_name(tag, "tag") for tag in tags))
     if len(checked) > MAX_TAGS:
         raise InvalidOptionError(f"{len(checked)} tags are too many. Give at most {MAX_TAGS}.")

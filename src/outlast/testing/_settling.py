@@ -28,6 +28,7 @@ class Settler:
         """The ids of the runs whose timers were due, and of those that schedules started."""
         engine, resumed = self._engine, list[str]()
         self.settled_at = self._clock.now()
+        engine.worker.poll(audit=True)  # as the slow poll would, which virtual time never rings
         if (tick_at := engine.scheduler.next_at) is not None and tick_at <= self.settled_at:
             # Timers first, so that a run which was due to end does not make a tick overlap.
             resumed += await engine.worker.resume_due_timers()
