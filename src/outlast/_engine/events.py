@@ -6,7 +6,7 @@ Publishing and waiting read the same topic, so neither can miss the other. Its k
     id/<id>               an id that has been published
     on/<workflow>         a workflow that each event starts
     wait/<label>/<wait>   an open wait, under one of the labels of its match
-    of/<wait>             that key or, until the wait closes, the order of the event that it was sent
+    of/<wait>             that key or, until the wait closes, the order of the event sent to it
     sent/<order>          an event that no wait has used yet, and how many of them still may
     kept/<order>          an event that has had no taker
     has/<label>/<order>   the same, under each of its labels
@@ -64,7 +64,7 @@ def publish(desk: Desk, name: str, event_id: str, payload: str) -> bool:
     notes, topic = desk.notes, topic_of(name)
     known = notes.get(topic, ["last", f"id/{event_id}"])
     if f"id/{event_id}" in known:
-        return
+        return False
     # From the clock, so that no order comes again after the topic has expired.
     order = max(int(known.get("last", 0)) + 1, int(desk.now * 1_000))
     event = Published(numbered(order), event_id, payload)
@@ -72,6 +72,7 @@ def publish(desk: Desk, name: str, event_id: str, payload: str) -> bool:
     notes.put(topic, f"id/{event_id}", "")
     notes.put(AGES_TOPIC, f"{_time_key(desk.now)}/{event.order}/{name}", event_id)
     _offer(desk, name, event)
+    return True
 
 
 def _start(name: str, workflow: str, trigger: Trigger, event: Published) -> Start:
