@@ -2,12 +2,15 @@
 
 import json
 import os
+import select
 import sqlite3
 import subprocess
 import sys
 import textwrap
 from contextlib import closing
 from dataclasses import dataclass
+
+from tests.support.waiting import PATIENCE_S
 
 PRELUDE = """\
 import asyncio, os, sys, time
@@ -110,6 +113,17 @@ class Project:
         for process in self._processes:
             with process:
                 process.kill()
+
+
+def read_until(process, phrase):
+    """What it says on stderr, up to the line with that phrase. Start it with `bufsize=0`."""
+    said = ""
+    while phrase not in said:
+        assert select.select([process.stderr], [], [], PATIENCE_S)[0], f"no {phrase!r} in: {said}"
+        line = process.stderr.readline().decode()
+        assert line, f"it ended, saying: {said}"
+        said += line
+    return said
 
 
 def finish(process, stdin=None):

@@ -186,8 +186,13 @@ async def _tell_of_children(client: Engine, info: RunInfo, stopped_by: Exit | No
     elif stopped_by is Exit.BLOCKED:
         for child in await awaited_by(client, info):
             if child.blocked_reason is not None:
-                note(child.blocked_reason)
+                note(_with_advice(child.blocked_reason))
                 return
+
+
+def _with_advice(blocked_reason: str) -> str:
+    lacks_limit = "limits={" in blocked_reason
+    return blocked_reason + "\nName an engine that has it with --engine MODULE:NAME." * lacks_limit
 
 
 def _print_result(stdout: Stdout, info: RunInfo, as_json: bool) -> None:
@@ -210,7 +215,8 @@ def _explain(info: RunInfo, stopped_by: Exit | None, timeout_s: float | None) ->
     if info.status is Status.SUSPENDED and stopped_by is Exit.BLOCKED:
         raise Stop(Exit.BLOCKED, f'Run "{info.id}" waits for a child run that is blocked.')
     if info.status is Status.BLOCKED or stopped_by in (None, Exit.BLOCKED):
-        raise Stop(Exit.BLOCKED, f'Run "{info.id}" is blocked.\n{info.blocked_reason or ""}')
+        reason = _with_advice(info.blocked_reason or "")
+        raise Stop(Exit.BLOCKED, f'Run "{info.id}" is blocked.\n{reason}')
     assert stopped_by is not None
     waits = waits_of(info)
     standing = f"is waiting for {waits}" if waits else "is unfinished"

@@ -131,7 +131,7 @@ def _register(engine: Engine, chosen: Sequence[tuple[Catalog, str]]) -> None:
             for entry in catalog.versions_of(name):
                 entry.require_buildable()
             catalog.register(engine, name)
-    if not (engine.workflows or engine.options["handlers"]):
+    if not (engine.workflows or engine.options["handlers"] or engine.options["retention"]):
         raise Mistake(
             "The engine has no workflows and no handlers. Give it some, or name a module as well."
         )
@@ -178,7 +178,9 @@ async def _work_until(engine: Engine, interrupted: asyncio.Future[Exit]) -> None
     served += [f"the remote step {name}" for name in options["handlers"] or ()]
     try:
         where = f'the namespace "{options["namespace"]}" of {_database_of(engine)}'
-        logger.info("Process %d serves %s in %s.", os.getpid(), ", ".join(served), where)
+        logger.info(
+            "Process %d serves %s in %s.", os.getpid(), ", ".join(served) or "retention", where
+        )
         await interrupted
         in_time = await engine.drain(options["drain_timeout"])
     finally:

@@ -1,7 +1,7 @@
 """Reads or fills a whole PostgreSQL store, in one transaction on a connection of its own."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from outlast.stores.contents import BYTES_PER_CHUNK, ROWS_PER_CHUNK, TABLES, Row, RunRow
 from outlast.stores.postgres.clock import Clock, time_or
@@ -80,16 +80,17 @@ class PostgresContents:
             self._ask(f"DECLARE {cursor} NO SCROLL CURSOR FOR {query}")
         while sizes := self._ask(f"FETCH {ROWS_PER_CHUNK} FROM sizes"):
             for count in _chunk_lengths([each for (each,) in sizes]):
-                yield self._ask(f"FETCH {count} FROM whole")
+                rows = self._ask(f"FETCH {count} FROM whole")
+                yield [_with_tags_as(tuple, row) for row in rows] if table == "runs" else rows
         self._ask("CLOSE ALL")
 
     def add(self, table: str, rows: Sequence[Row]) -> None:
         names = TABLES[table]
         if table == "runs":
-            rows = [RunRow(*row)._replace(tags=array(RunRow(*row).tags)) for row in rows]
+            rows = [_with_tags_as(array, row) for row in rows]
         elif table == "notes":
             names, rows = (*names, "shelf"), [(*row, shelf_of(*row[:2])) for row in rows]
-        types = dict(self._ask(_TYPES.format(table)))
+        types: dict[str, str] = dict(self._ask(_TYPES.format(table)))
         arrays = ", ".join(f"${number}::text[]" for number, _ in enumerate(names, 1))
         self._ask(
             f"""INSERT INTO @outlast_{table} ({", ".join(names)})
@@ -116,6 +117,11 @@ class PostgresContents:
             return self._transaction.ask(command(sql), *values)
         except (Refused, Lost) as error:
             raise explain(error, self._pool.address.where) from None
+
+
+def _with_tags_as(convert: Callable[[Sequence[str]], Sequence[str]], row: Row) -> Row:
+    run = RunRow(*row)
+    return run._replace(tags=convert(run.tags))
 
 
 def _chunk_lengths(sizes: list[int]) -> Iterator[int]:
