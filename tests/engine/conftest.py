@@ -2,11 +2,13 @@ import asyncio
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support.engines import Clock
+from tests.support.every_commit import FAULTS, fail_each_commit
 from tests.support.faulty_store import FaultyStore
 from tests.support.worker_program import open_gate
 
@@ -40,6 +42,14 @@ def timed_store(url, clock):
     store = FaultyStore(url, clock=clock)
     yield store
     store.close()
+
+
+@pytest.fixture(params=FAULTS, ids="-".join)
+def at_every_commit(request):
+    """`await at_every_commit(scenario, *workflows)`, for each kind of fault and of store."""
+    backend, fault = request.param
+    url = "memory://" if backend == "memory" else request.getfixturevalue(f"{backend}_url")
+    return partial(fail_each_commit, url, fault)
 
 
 @pytest.fixture

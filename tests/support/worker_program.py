@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from outlast import Engine, current_step, workflow
+from outlast import Engine, Limit, current_step, workflow
 
 
 def note(folder, what):
@@ -86,11 +86,45 @@ async def busy(ctx, folder: str) -> list[int]:
     return [*done, await ctx.step(work, folder, 7)]
 
 
-WORKFLOWS = [gated, hogging, forking, busy]
+def announce_the_gate(folder: str) -> None:
+    current_step().emit("at the gate")
+    wait_at_gate(folder)
+
+
+@workflow
+async def narrating(ctx, folder: str) -> None:
+    ctx.set_state("stage", "begun")
+    ctx.emit("begun")
+    await ctx.step(announce_the_gate, folder)
+    ctx.emit(await ctx.wait_for_event("last word"))
+
+
+@workflow
+async def limited(ctx, folder: str) -> int:
+    return await ctx.step(wait_at_gate, folder, limit="one")
+
+
+@workflow(concurrency=1)
+async def alone(ctx, folder: str) -> int:
+    return await ctx.step(wait_at_gate, folder)
+
+
+def add_a_row(db, folder: str) -> int:
+    db.execute(f"INSERT INTO ledger VALUES (1, {os.getpid()})")
+    return wait_at_gate(folder)
+
+
+@workflow
+async def transacting(ctx, folder: str) -> int:
+    return await ctx.transaction(add_a_row, folder)
+
+
+LIMITS = {"one": Limit(concurrency=1)}
+WORKFLOWS = [narrating, limited, alone, transacting, gated, hogging, forking, busy]
 
 
 async def main(url, options):
-    async with Engine(url, workflows=WORKFLOWS, **json.loads(options)):
+    async with Engine(url, workflows=WORKFLOWS, limits=LIMITS, **json.loads(options)):
         print("ready", flush=True)
         await asyncio.to_thread(os.read, 0, 1)
 

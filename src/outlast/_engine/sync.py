@@ -17,6 +17,7 @@ from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast._model.runs import RawJson, Signal
 from outlast._model.status import Status
 from outlast._workflow.definition import AnyWorkflow, Factory, Startable, StartableAlone
+from outlast.stores.sqlite.borrowing import would_block_opening
 
 P = ParamSpec("P")
 In = TypeVar("In")
@@ -149,6 +150,11 @@ class SyncEngine:
         engine = self._engine
         if (connection := options.pop("connection", None)) is None:
             return SyncRun(self, self._call(lambda: engine.start(workflow, input, **options)))
+        if self._host is None and would_block_opening(connection, writes=engine._work):
+            raise EngineClosedError(
+                "The engine is not open yet, and opening it would wait for your own transaction. "
+                "Call open() before the transaction begins."
+            )
         # On this thread, to which the connection may be bound.
         others: dict[str, Any] = dict(options)
         start, definition = self._call(lambda: engine._prepare_start(workflow, input, **others))

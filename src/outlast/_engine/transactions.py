@@ -1,5 +1,7 @@
 """One try of `ctx.transaction`, whose result reaches the run as mail in the user's own commit."""
 
+import asyncio
+import inspect
 import time
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +40,10 @@ class TransactionAttempt(Attempt):
 
         def work(connection: Any) -> Letter:
             nonlocal returned
-            returned = self._encode(function(connection, *call.arguments))
+            result = function(connection, *call.arguments)
+            if function is not call.function and inspect.iscoroutine(result):
+                result = asyncio.run(result)  # a test's stub, on this thread as the real one is
+            returned = self._encode(result)
             if returned.error is not None:
                 raise returned.error
             outcome = Event("result", 0.0, call.n, attempt=call.attempt, value=returned.value)

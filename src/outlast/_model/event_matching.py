@@ -6,8 +6,6 @@ import re
 from datetime import date, time, timedelta
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from outlast._model.codec import UNTYPED
 from outlast._model.errors import SerializationError
 from outlast._model.journal import to_json
@@ -36,8 +34,11 @@ def _plain(value: Any) -> Any:
         return f"{value[:-6]}Z" if _IN_UTC.fullmatch(value) else value
     if value is None or isinstance(value, int):
         return value
-    # As a model would have them.
-    return to_jsonable_python(value) if isinstance(value, date | time | timedelta) else str(value)
+    if not isinstance(value, date | time | timedelta):
+        return str(value)
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)  # as a model would have it
 
 
 def matches(wanted: Any, found: Any) -> bool:

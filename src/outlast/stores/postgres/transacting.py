@@ -171,6 +171,8 @@ def _do(link: Link, work: Callable[[Any], Letter], idle_s: float) -> Letter:
             raise Lost("it broke during a transaction") from None
         if connection.met_conflict or codes.intersection(CONFLICTS):
             raise _TryAgain from None
+        for each in _chain(error):
+            _make_storable(each)
         raise TransactionFailed(error) from None
     finally:
         connection.is_lent = False
@@ -184,6 +186,13 @@ def _chain(error: BaseException | None) -> Iterator[psycopg.Error]:
         if isinstance(error, psycopg.Error):
             yield error
         error = error.__cause__ or error.__context__
+
+
+def _make_storable(error: psycopg.Error) -> None:
+    """Plain data in place of its live result, so that a body can catch it by its class."""
+    reduced = error.__reduce__()
+    if isinstance(reduced, tuple) and isinstance(info := reduced[2].get("_info"), dict):
+        vars(error).update(reduced[2], _info={int(field): text for field, text in info.items()})
 
 
 def _check_fit_to_commit(connection: GuardedConnection) -> None:

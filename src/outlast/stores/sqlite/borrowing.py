@@ -41,6 +41,16 @@ def insert(
         db.row_factory, db.text_factory = factories
 
 
+def would_block_opening(db: object, *, writes: bool) -> bool:
+    """Whether an engine that opens now may need the write lock that this connection has."""
+    if not isinstance(db, sqlite3.Connection):
+        return False
+    with contextlib.suppress(sqlite3.Error):  # `insert` says what is wrong with it
+        has_tables = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_schema'"
+        return db.in_transaction and (writes or not db.execute(has_tables).fetchall())
+    return False
+
+
 def _check_file(db: sqlite3.Connection, path: Path, where: str) -> None:
     theirs = db.execute("PRAGMA database_list").fetchall()[0][2]
     with contextlib.suppress(OSError, ValueError):
