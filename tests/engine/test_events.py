@@ -104,8 +104,8 @@ async def test_a_typed_field_matches_in_a_model_and_in_its_json(field, as_json):
 
 async def test_kept_events_go_oldest_first_to_one_wait_each_and_an_id_counts_once():
     async with create_test_engine() as t:
-        for number, event_id in [(1, "a"), (9, "a"), (2, "b")]:
-            await t.publish("paid", number, id=event_id)
+        sent = [(1, "a"), (9, "a"), (2, "b")]
+        assert [await t.engine.publish("paid", n, id=id) for n, id in sent] == [True, False, True]
         assert [(await t.run(counting)).output for _ in range(3)] == [1, 2, None]
 
 

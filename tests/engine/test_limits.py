@@ -11,7 +11,7 @@ import redis
 
 from outlast import Engine, InvalidOptionError, Limit, StoreUnavailableError, current_step, workflow
 from outlast.admission import MemoryAdmission, RedisAdmission
-from outlast.testing import MutableClock, create_test_engine
+from outlast.testing import MutableClock, create_test_engine, fail_once
 from tests.support.engines import on_postgres, reaches
 from tests.support.every_commit import waits_for
 from tests.support.waiting import until
@@ -265,36 +265,33 @@ def put_away(engine, run_id):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.parametrize("is_loaded_first", [False, True])
 async def test_a_place_is_not_wasted_on_a_reloaded_run_that_puts_another_step_first(
-    timed_store, clock, api
+    timed_store, clock, api, is_loaded_first
 ):
-    failed, holder_waits = [], asyncio.Event()
-
-    async def flaky():
-        if not failed:
-            failed.append(True)
-            await holder_waits.wait()
-            raise ConnectionError
+    flaky = fail_once(None)
 
     @workflow
     async def two_steps(ctx):
-        await asyncio.gather(
-            ctx.step(flaky, attempts=2, limit="api"), ctx.step(api.call, limit="api")
-        )
+        retried = asyncio.create_task(ctx.step(flaky, name="flaky", attempts=2, limit="api"))
+        await ctx.wait_for_signal("go")
+        ctx.set_state("in line", True)
+        await asyncio.gather(retried, ctx.step(api.call, limit="api"))
 
     calling = api.workflow()
     async with Engine(timed_store, workflows=[calling, two_steps], limits=ONE) as engine:
-        await engine.start(two_steps, id="r")
-        await until(lambda: failed)
-        await engine.start(calling, ["holder"], id="holder", priority=1)
-        await waits_for(engine, "holder", "limit")
-        holder_waits.set()
+        run = await engine.start(two_steps, id="r")
         await waits_for(engine, "r", "retry")
-        await put_away(engine, "r")
+        await api.held_by(engine, calling)
         clock.now += 5
         await engine.resume_due_timers()
-        await until(lambda: "r" in engine._open_session().worker.drivers)
-        await reaches(engine, "r", "suspended")
+        await waits_for(engine, "r", "limit")
+        await run.signal("go")
+        await until(partial(engine.get_state, "r", "in line"))
+        await put_away(engine, "r")
+        if is_loaded_first:
+            await run.signal("other")
+            await engine.wait_for_run("r", terminal=False)
         api.open.set()
         await completes(engine, "r")
 
