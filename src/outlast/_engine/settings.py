@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from outlast._engine.handlers import Handlers
 from outlast._model.durations import Duration, to_seconds
@@ -16,7 +16,7 @@ from outlast._model.timeline import StepRecord
 from outlast._workflow.definition import takes_one_argument
 from outlast.admission.contract import Admission
 
-RetentionOption: TypeAlias = Duration | Mapping[str, Duration] | Mapping[Status, Duration]
+RetentionOption: TypeAlias = Duration | Mapping[Any, Duration]  # by a Status, or its text
 OnEvict: TypeAlias = Callable[[RunHistory], object]
 
 
