@@ -39,7 +39,7 @@ class RedisClient:
             ) from None
         self._options = _options_in(url, parse_url)
         self._timeout_s = timeout_s
-        self._clients: dict[asyncio.AbstractEventLoop, Redis] = {}
+        self._clients: dict[asyncio.AbstractEventLoop, tuple[Redis, asyncio.Semaphore]] = {}
         host, port = self._options.get("host"), self._options.get("port", 6379)
         self.address: str = self._options.get("path") or f"{host}:{port}"
 
@@ -68,10 +68,10 @@ class RedisClient:
         """Let go of this event loop's connections."""
         from redis.exceptions import RedisError
 
-        if (client := self._clients.pop(asyncio.get_running_loop(), None)) is not None:
+        if (found := self._clients.pop(asyncio.get_running_loop(), None)) is not None:
             try:
                 async with asyncio.timeout(self._timeout_s):
-                    await client.connection_pool.disconnect()
+                    await found[0].connection_pool.disconnect()
             except (RedisError, OSError):
                 return  # they are broken already
 
@@ -81,8 +81,9 @@ class RedisClient:
         limit_s = self._timeout_s + blocks_s
         failure: OutlastError
         try:
-            async with asyncio.timeout(limit_s):
-                return await work(self._client())
+            client, turns = self._client()
+            async with asyncio.timeout(limit_s), turns:
+                return await work(client)
         except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
             failure = InvalidOptionError(
                 f"Redis at {self.address} refused the credentials: {self._cause(error)}. "
@@ -108,25 +109,26 @@ class RedisClient:
         password = self._options.get("password")
         return cause.replace(password, "***") if password else cause
 
-    def _client(self) -> "Redis":
+    def _client(self) -> "tuple[Redis, asyncio.Semaphore]":
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
-            from redis.asyncio import BlockingConnectionPool, Redis
+            from redis.asyncio import ConnectionPool, Redis
             from redis.asyncio.retry import Retry
             from redis.backoff import NoBackoff
 
             options: dict[str, Any] = {
                 "max_connections": _MAX_CONNECTIONS,
                 **self._options,
-                "timeout": None,  # `_guarded` bounds each call as a whole
-                "socket_timeout": None,
+                "socket_timeout": None,  # `_guarded` bounds each call as a whole
                 "retry": Retry(NoBackoff(), 0),
                 "protocol": 2,
                 "decode_responses": True,
             }
-            client = Redis(connection_pool=BlockingConnectionPool(**options))
+            options.pop("timeout", None)
+            client = Redis(connection_pool=ConnectionPool(**options))
             client.response_callbacks.clear()  # their shapes differ between releases of redis-py
-            self._clients[loop] = client
+            # Not the blocking pool, which in redis-py 5.0 deadlocks when it fails to connect.
+            self._clients[loop] = client, asyncio.Semaphore(options["max_connections"])
         return self._clients[loop]
 
 
