@@ -138,25 +138,25 @@ class Driver:
     def _take_up(self, body: Body) -> None:
         self._body, self.loading, self._version = body, False, self._definition.version
         self.effects.nonce, self._suspicion.answers = body.nonce, body.answers
-        if body.turn_index < 0:
-            self._start(body)
-        else:
-            loading.note_steps_in_doubt(body, self.run, self._facilities.now())
-        self.advance()
-
-    def _start(self, body: Body) -> None:
-        runtime = self._facilities.runtime
-        self._feed.timer_fired = self.run.wake_at is not None  # its delay has passed
         try:
-            if self.run.version == ANY_VERSION and not self.run.has_journal:
-                loading.check_input(self.run, self._definition)
-            now, timeout_s = self._facilities.now(), self._definition.timeout_s
-            self._feed.turn(body, started_event(now, runtime.token(), runtime.token(), timeout_s))
+            if body.turn_index < 0:
+                self._start(body)
+            elif doubt := loading.note_steps_in_doubt(body, self.run, self._facilities.now()):
+                self._feed.turn(body, doubt)
         except InvalidInputError as error:
             self._refuse(error)
             self._halt(None)
         except BaseException as error:
             self._halt_for(error)
+        self.advance()
+
+    def _start(self, body: Body) -> None:
+        runtime = self._facilities.runtime
+        self._feed.timer_fired = self.run.wake_at is not None  # its delay has passed
+        if self.run.version == ANY_VERSION and not self.run.has_journal:
+            loading.check_input(self.run, self._definition)
+        now, timeout_s = self._facilities.now(), self._definition.timeout_s
+        self._feed.turn(body, started_event(now, runtime.token(), runtime.token(), timeout_s))
 
     # Running
 
@@ -283,7 +283,7 @@ class Driver:
         if (write := scribe.take(summary, release, letters)) is None:
             self._carry_on()
             return None
-        self._suspicion.weigh(write, summary.status, self._body, self.effects.gate)
+        self._suspicion.weigh(write, summary.status, self._body, self.effects)
         if scribe.has_taken_last:
             self._complete_last(write, summary)
         return write
@@ -321,7 +321,12 @@ class Driver:
         stopping = self._worker.draining or self._draining or effects.interrupted
         has_work = effects.in_flight or effects.interrupted or effects.has_held or feed.has_events
         if body is None or (stopping and has_work):
-            return Summary(Status.PENDING, version), Release(now, feed.mail_known)
+            # One that only stood in line stays suspended, which says that no step has begun.
+            summary = self._scribe.summary
+            has_moved = body is None or effects.in_flight or effects.has_held or feed.has_events
+            if has_moved or summary.status is not Status.SUSPENDED:
+                summary = Summary(Status.PENDING, version)
+            return summary, Release(now, feed.mail_known)
         if feed.needs_poll and self._scribe.summary.status is Status.SUSPENDED:
             return self._scribe.summary, None  # no commit just to say that a timer is about to fire
         if effects.has_local_work or feed.has_events:

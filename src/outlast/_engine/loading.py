@@ -5,7 +5,7 @@ import asyncio
 from outlast._engine.facilities import Facilities
 from outlast._engine.pauses import next_pause_s
 from outlast._model.errors import InvalidInputError, SerializationError, StoreUnavailableError
-from outlast._model.journal import from_pages
+from outlast._model.journal import Event, from_pages
 from outlast._workflow.body import Body
 from outlast._workflow.calls import StepCall
 from outlast._workflow.definition import Definition
@@ -48,9 +48,18 @@ def check_input(run: StoredRun, definition: Definition) -> None:
         raise InvalidInputError(f'The input of workflow "{name}" does not fit: {cause}') from None
 
 
-def note_steps_in_doubt(body: Body, run: StoredRun, now: float) -> None:
-    """A run is suspended only while none of its local steps has begun."""
+def note_steps_in_doubt(body: Body, run: StoredRun, now: float) -> Event | None:
+    """A run is suspended only while none of its local steps has begun.
+
+    One that must first wait for a limit would be suspended and forget. It gets an event to record.
+    """
+    to_record = []
     for call in body.calls.by_number.values():
         if isinstance(call, StepCall):
             in_pause = call.until is not None and call.until > now
-            call.may_have_begun = call.kind == "remote_step" or not (run.was_suspended or in_pause)
+            was_idle = (run.was_suspended or in_pause) and not call.is_in_doubt
+            call.may_have_begun = call.kind == "remote_step" or not was_idle
+            is_limited = call.limit is not None or body.definition.concurrency is not None
+            if is_limited and call.undo is not None and not (was_idle or call.is_in_doubt):
+                to_record.append(call.n)
+    return Event("doubt", now, data={"steps": to_record}) if to_record else None

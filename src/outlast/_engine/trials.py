@@ -9,8 +9,8 @@ import contextlib
 import logging
 from typing import TYPE_CHECKING
 
+from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
-from outlast._engine.gate import Gate
 from outlast._engine.runtime import Alarm
 from outlast._model.errors import OutlastError
 from outlast._model.status import Status
@@ -34,11 +34,12 @@ class Suspicion:
         self.answers = 0  # that its body had when it was loaded
         self._crashes = crashes
 
-    def weigh(self, write: Advance, status: Status, body: Body | None, gate: Gate | None) -> None:
+    def weigh(self, write: Advance, status: Status, body: Body | None, effects: Effects) -> None:
         if not self._crashes:
             return
         # To wait for a place under a limit proves nothing: the step has yet to begin.
-        is_in_line = status is Status.SUSPENDED and gate is not None and gate.is_waiting
+        has_to_run = effects.interrupted or (effects.gate is not None and effects.gate.is_waiting)
+        is_in_line = status is Status.SUSPENDED and has_to_run
         has_stopped = status not in (Status.RUNNING, Status.PENDING) and not is_in_line
         if has_stopped or write.letters or (body is not None and body.answers > self.answers):
             write.crashes = 0

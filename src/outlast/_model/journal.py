@@ -21,6 +21,7 @@ EventKind: TypeAlias = Literal[
     "signal",
     "event",
     "cancel",  # the run is asked to stop; by its own deadline if the name is "timeout"
+    "doubt",  # these steps may have begun out of sight, and now wait for a place under a limit
     "resumed",  # after a retry or a fork
     "nudge",  # only ever mail
     "continued",  # these three are described in `carrying`
@@ -112,6 +113,7 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
     "timer": ("until",),
     "event": ("n", "value"),
     "resumed": ("name", "data"),
+    "doubt": ("data",),
     "continued": ("value",),
     **dict.fromkeys(("carried", "kept"), ("data",)),
     **dict.fromkeys((*ANSWERED, "wait", "event_wait"), ("name",)),
@@ -120,6 +122,7 @@ _REQUIRED: dict[str, tuple[str, ...]] = {
 _REQUIRED_DATA: dict[str, dict[str, type]] = {
     "started": {"seed": str, "nonce": str, "python": str, "semantics": int},
     "resumed": {"nonce": str, "keys": dict},
+    "doubt": {"steps": list},
     **{kind: {"type": str, "message": str} for kind in ("failure", "retry")},
 }
 

@@ -117,7 +117,7 @@ def timeline_of(
     items = []
     now, cause, cause_n = 0.0, "", 0
     for position, entry in enumerate((*journal, *_current(journal, mail))):
-        if entry.kind in ("carried", "kept", "failed"):
+        if entry.kind in ("carried", "kept", "failed", "doubt"):
             continue
         if isinstance(entry, Event):
             now, cause, cause_n = entry.at, entry.kind, entry.n

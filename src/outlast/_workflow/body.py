@@ -110,7 +110,7 @@ class Body:
             if (ending := self.ending) is not None and ending.next_input is None:
                 return kind == "signal" and ending.failure is not None  # for a retry to read
             return not (kind == "cancel" and self.closing.cancel_requested)
-        if kind in ("resumed", "nudge"):
+        if kind in ("resumed", "doubt", "nudge"):
             return kind == "resumed"
         call = self.calls.by_number.get(event.n)
         if call is None or event.name not in (None, self.nonce):
@@ -227,6 +227,10 @@ class Body:
             self.closing.stop(event.name or "cancel")
         elif kind == "resumed":
             resuming.resume(self, event)
+        elif kind == "doubt":
+            for step in map(self.calls.by_number.get, (event.data or {})["steps"]):
+                if isinstance(step, StepCall):
+                    step.is_in_doubt = True
         elif (call := self.calls.by_number.get(event.n)) is None:
             pass  # a timer that changed code has cancelled; any effect shows in the commands
         elif isinstance(call, StepCall) == (kind in ("due", "event")):
@@ -270,6 +274,7 @@ class Body:
         if event.kind == "retry":
             call.attempt = (event.attempt or call.attempt) + 1
             call.may_have_begun &= call.function is None
+            call.is_in_doubt = False
             self.calls.set_deadline(call, event.until)
             self.changed_steps[call.n] = call
             return

@@ -94,6 +94,7 @@ class StepCall(Call):
     issued_at: float = 0.0
     is_wanted: bool = True
     withdrawn: bool = False  # once the turn counts in which it stopped being wanted
+    is_in_doubt: bool = False  # the journal says that this attempt may have begun
     # The engine's:
     may_have_begun: bool = False  # out of sight: in another process, or before a crash
     given_up: bool = False  # it is to end as cancelled
