@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 from outlast import Engine
+from outlast.testing import create_test_engine
 from tests.histories.races import COURSES
+from tests.histories.stories import STORIES
 
 HERE = Path(__file__).parent
 
@@ -21,15 +23,22 @@ def without_local_paths(text):
     return text
 
 
+def write(path, history):
+    path.write_text(without_local_paths(history.to_json()), encoding="utf-8")
+    print("recorded", path.relative_to(HERE))
+
+
 async def record(folder):
     folder.mkdir(exist_ok=True)
     async with Engine("memory://", workflows=COURSES) as engine:
         for workflow in COURSES:
             if not (path := folder / f"{workflow.name}.json").exists():
                 await engine.run(workflow, id=workflow.name)
-                history = await engine.get_history(workflow.name)
-                path.write_text(without_local_paths(history.to_json()), encoding="utf-8")
-                print("recorded", path.relative_to(HERE))
+                write(path, await engine.get_history(workflow.name))
+    for workflow, script in STORIES.items():
+        if not (path := folder / f"{workflow.name}.json").exists():
+            async with create_test_engine() as t:
+                write(path, await t.engine.get_history(await script(t, workflow)))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,19 @@ from random import Random
 from typing import assert_type
 from uuid import UUID
 
-from outlast import Context, Engine, Run, Signal, SyncEngine, SyncRun, Workflow, workflow
+from outlast import (
+    ChildRun,
+    Context,
+    Engine,
+    FailedRun,
+    Run,
+    RunResult,
+    Signal,
+    SyncEngine,
+    SyncRun,
+    Workflow,
+    workflow,
+)
 
 
 @dataclass
@@ -101,6 +113,41 @@ assert_type(Shipping(), Shipping)
 assert_type(Report(), Report)
 
 
+def take_back(receipt: Receipt) -> None: ...
+
+
+@workflow
+async def apologise(ctx: Context, failed: FailedRun[Order]) -> None:
+    assert_type(failed.input, Order)
+    assert_type(failed.error.message, str)
+
+
+@workflow(timeout="1h", on_error={ValueError: apologise})
+async def orchestrating(ctx: Context, order: Order) -> None:
+    assert_type(await ctx.step(charge, order, undo=take_back), Receipt)
+    assert_type(await ctx.remote_step("label", returns=Receipt, undo="unlabel"), Receipt)
+    assert_type(await ctx.child(checkout, order, id="c"), Receipt)
+    assert_type(await ctx.child(nightly), int)
+    assert_type(await ctx.child(Shipping, order), str)
+    assert_type(await ctx.child("elsewhere", order, returns=Receipt), Receipt)
+    assert_type(await ctx.all(checkout, [order], concurrency=2), list[Receipt])
+    assert_type(await ctx.all_settled(checkout, [order]), list[RunResult[Receipt]])
+    assert_type(await ctx.all("elsewhere", [order], returns=Receipt), list[Receipt])
+    assert_type(await ctx.all_settled("elsewhere", [1], returns=int), list[RunResult[int]])
+    child = await ctx.start_child(checkout, order)
+    assert_type(child, ChildRun[Receipt])
+    assert_type(await child.result(), Receipt)
+    await child.signal(APPROVED, True)
+
+    await ctx.step(price, order, undo=take_back)  # wrong
+    await ctx.child(checkout, "an order")  # wrong
+    await ctx.child(checkout)  # wrong
+    await ctx.start_child(nightly, 1)  # wrong
+    await ctx.all(checkout, [1])  # wrong
+    await ctx.all_settled(checkout, order)  # wrong
+    await child.signal(APPROVED, "yes")  # wrong
+
+
 async def main() -> None:
     async with Engine("memory://", workflows=[checkout, nightly, Shipping]) as engine:
         run = await engine.start(checkout, Order(1), id="o1")
@@ -114,9 +161,13 @@ async def main() -> None:
         assert_type(await engine.run(sweep), int)
         assert_type(await engine.run(sweep, 5), int)
         await run.signal(APPROVED, True)
+        assert_type(await run.cancel(force=True), bool)
+        assert_type((await engine.retry("o1", accept_args=True)).id, str)
+        assert_type((await engine.fork("o1", from_step="charge")).id, str)
 
         await engine.start(checkout, "an order")  # wrong
         await engine.start(checkout)  # wrong
+        await engine.fork("o1")  # wrong
         await engine.start(nightly, 1)  # wrong
         await engine.run(Shipping, 1)  # wrong
         await engine.run(Shipping)  # wrong

@@ -93,6 +93,15 @@ class ChildContext:
         inputs: Iterable[object],
         *,
         concurrency: int | None = None,
+        returns: type[Out],
+    ) -> Coroutine[Any, Any, list[Out]]: ...
+    @overload
+    def all(
+        self,
+        workflow: str,
+        inputs: Iterable[object],
+        *,
+        concurrency: int | None = None,
         returns: object = None,
     ) -> Coroutine[Any, Any, list[Any]]: ...
     def all(
@@ -112,6 +121,15 @@ class ChildContext:
     @overload
     def all_settled(
         self, workflow: Startable[In, Out], inputs: Iterable[In], *, concurrency: int | None = None
+    ) -> Coroutine[Any, Any, list[RunResult[Out]]]: ...
+    @overload
+    def all_settled(
+        self,
+        workflow: str,
+        inputs: Iterable[object],
+        *,
+        concurrency: int | None = None,
+        returns: type[Out],
     ) -> Coroutine[Any, Any, list[RunResult[Out]]]: ...
     @overload
     def all_settled(
