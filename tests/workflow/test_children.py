@@ -190,9 +190,10 @@ async def test_a_parent_that_gives_up_a_child_ends_after_it(t, how):
         child = await ctx.start_child(slow_to_stop, id="c")
         if how == "handle":
             await ctx.sleep(1)
-            return child.cancel()
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(child.result(), 1)
+            child.cancel()
+        else:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(child.result(), 1)
 
     await t.run(parent, id="p")
     assert [result.status for result in await t.tick(1)] == ["suspended"]
