@@ -93,6 +93,21 @@ async def test_a_rate_lets_exactly_so_many_begin_in_each_window(runs):
     assert [at for _, at in times] == [0, 0, 0, 60, 60, 60, 120]
 
 
+async def test_two_engines_share_one_window(timed_store, clock):
+    began, times = clock.now, []
+    calling = timed_calls(MutableClock(), times)
+    engine = partial(Engine, timed_store, workflows=[calling], limits={"api": Limit(rate="3/m")})
+    async with engine(only_runs=["a"]) as one, engine(only_runs=["b"]) as two:
+        await one.run(calling, 2, id="a")
+        await two.start(calling, 2, id="b")
+        await waits_for(two, "b", "limit")
+        await until(lambda: len(times) >= 3)
+        await reaches(two, "b", "suspended")
+        assert len(times) == 3
+        clock.now = began + 60
+        await completes(two, "b")
+
+
 async def test_a_window_slides_and_each_attempt_counts():
     clock, times = MutableClock(0), []
 

@@ -277,6 +277,14 @@ async def test_a_row_and_its_run_share_one_fate(url, ending):
                 await run.result()
 
 
+async def test_the_test_engine_takes_a_connection_to_its_store(url):
+    async with create_test_engine(store=url) as t:
+        with connection_to(url) as db:
+            run = await t.engine.start(adding, 5, connection=db)
+            db.commit()
+        assert (await t.finish(run.id)).output == 1
+
+
 async def test_an_async_connection_will_do_for_an_engine_but_not_for_a_sync_one(postgres_url):
     async with (
         Engine(postgres_url, workflows=[doubling]) as engine,
