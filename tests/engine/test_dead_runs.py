@@ -153,6 +153,7 @@ async def test_a_transaction_is_progress(url, client, shop):
         await run.signal("post", True)
         await until(has_posted)
         await until(lambda: count_of(url) == 0, "the count to be reset")
+        assert (await client.get_history("r")).steps()[0].status == "started"
 
 
 async def test_waiting_for_a_limit_is_no_progress(url, client, shop):
