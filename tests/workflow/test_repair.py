@@ -67,6 +67,29 @@ async def test_a_retry_repeats_the_failed_and_the_undone_and_keeps_the_rest(t, s
             await t.engine.get_history("r", generation=generation)
 
 
+async def test_a_retry_goes_back_to_a_fans_failure_that_a_cancel_cut_short(t, shop):
+    @workflow
+    async def part(ctx, fails: bool):
+        if fails:
+            return await ctx.step(shop.ship)
+        try:
+            await ctx.sleep("1 day")
+        except asyncio.CancelledError:
+            await ctx.sleep("1 hour")
+            raise
+
+    @workflow
+    async def whole(ctx):
+        await ctx.all(part, [True, False])
+
+    shop.failures["ship"] = 1
+    await t.run(whole, id="r")
+    await t.cancel("r")
+    assert (await t.finish("r")).status == "cancelled"
+    await t.retry("r")
+    assert (await t.finish("r")).status == "completed"
+
+
 async def test_a_step_whose_undo_failed_stands_and_is_undone_at_the_next_failure(t, shop):
     shop.failures.update(ship=4, refund=1)
     await t.run(checkout_of(shop), id="r", signals={"approved": True})

@@ -210,6 +210,8 @@ async def fan(
                 running = {each: None for each in running if not each.over}
     except asyncio.CancelledError as error:
         body.closing.note(error, delivered=True)
+        if failure is not None:
+            body.closing.swallowed(failure)
         for each in running:
             body.withdraw(each)
         raise

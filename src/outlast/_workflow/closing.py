@@ -50,6 +50,7 @@ class Closing:
         self._route: Definition | None = None
         self._route_call: ChildCall | None = None
         self._errors: dict[int, tuple[BaseException, int, bool]] = {}
+        self._swallowed_in: int | None = None
         self._steps_code_errors: list[BaseException] = []
         self._leftover_tasks: list[asyncio.Task[Any]] = []
         self._winding_up = False
@@ -83,6 +84,11 @@ class Closing:
         self._errors.setdefault(id(error), (error, self._body.turn_index, delivered))
         if len(self._errors) > _ERRORS_REMEMBERED:
             del self._errors[next(iter(self._errors))]
+
+    def swallowed(self, error: BaseException) -> None:
+        """A cancellation has taken its place, so `retry` would not find it behind any other."""
+        turn = self._origin_of(error)
+        self._swallowed_in = min(turn, self._swallowed_in or turn)
 
     # The function
 
@@ -122,7 +128,11 @@ class Closing:
         if self.outcome is None:
             self.outcome = Ending(failure=record_failure(error))
             self._route = body.definition.route_for(_sole(error))
-        body.mark("failed", (self.outcome.failure or {})["type"], origin)
+        body.mark(
+            "failed",
+            (self.outcome.failure or {})["type"],
+            min(origin, self._swallowed_in or origin),
+        )
 
     def _origin_of(self, error: BaseException) -> int:
         """The turn that brought the error or, if the body raised it, the errors behind it."""
