@@ -104,7 +104,18 @@ def state_of(exception: BaseException) -> dict[str, Any]:
         # An unset C member reads as None, but str() tells the two apart.
         if value is not None or "__slots__" in vars(member.__objclass__):
             state[name] = value
+    if issubclass(type(exception), find_class("psycopg", "Error") or ()):
+        _detach_from_libpq(state)
     return state
+
+
+def _detach_from_libpq(state: dict[str, Any]) -> None:
+    """As psycopg does to pickle an error: plain fields for its result, and no connection."""
+    state["_pgconn"] = None  # which holds the password
+    result: Any = state.get("_info")
+    if hasattr(result, "error_field"):
+        fields = map(int, sys.modules["psycopg.pq"].DiagnosticField)
+        state["_info"] = {field: result.error_field(field) for field in fields}
 
 
 def set_state(exception: BaseException, state: dict[str, Any]) -> None:
