@@ -1,10 +1,11 @@
 import pytest
 
-pytest_plugins = ["tests.support.services"]
+pytest_plugins = ["tests.support.services", "tests.support.skips"]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite_only: do not repeat this test on PostgreSQL")
+    config.addinivalue_line("markers", "postgres_only: do not run this test on SQLite")
 
 
 def pytest_generate_tests(metafunc):
@@ -12,7 +13,10 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         marked = metafunc.definition.get_closest_marker("sqlite_only")
         only_sqlite = marked or "path" in metafunc.fixturenames
-        metafunc.parametrize("backend", ["sqlite"] if only_sqlite else ["sqlite", "postgres"])
+        backends = ["sqlite"] if only_sqlite else ["sqlite", "postgres"]
+        if metafunc.definition.get_closest_marker("postgres_only"):
+            backends = ["postgres"]
+        metafunc.parametrize("backend", backends)
 
 
 @pytest.fixture

@@ -30,7 +30,15 @@ class TestMine(StateStoreConformance):
 """
 
 
-class TestAStoreThatIsNotSql(StateStoreConformance):
+OF_TRANSACTIONS = (
+    *("transact_commits_work_and_letter_once", "transact_is_fenced"),
+    *("work_that_fails_leaves_nothing", "work_can_neither_commit_nor_roll_back"),
+    *("insert_shares_the_callers_transaction", "insert_of_a_taken_id_spoils_nothing"),
+)
+NOT_APPLICABLE = (*OF_TRANSACTIONS, "the_tag_filter_is_literal", "everything_survives_a_restart")
+
+
+class NotSql(StateStoreConformance):
     supports_transactions = False
     supports_tag_filter = False
 
@@ -41,15 +49,27 @@ class TestAStoreThatIsNotSql(StateStoreConformance):
         return None
 
 
+class TestAStoreThatIsNotSql(NotSql):
+    pass
+
+
+for name in NOT_APPLICABLE:
+    setattr(TestAStoreThatIsNotSql, f"test_{name}", None)  # so that it is not collected
+
+
+@pytest.mark.parametrize("name", NOT_APPLICABLE)
+def test_a_case_that_does_not_apply_tells_so_by_a_skip(name):
+    with pytest.raises(pytest.skip.Exception, match="this store"):
+        getattr(NotSql(), f"test_{name}")()
+
+
 def test_without_its_opt_outs_it_fails_just_those_cases():
-    class Boastful(TestAStoreThatIsNotSql):
+    class Boastful(NotSql):
         supports_transactions = supports_tag_filter = True
 
     assert failed_properties(Boastful) == {
         *("the_tag_filter_is_literal", "delete_removes_all_that_a_run_owns"),
-        *("transact_commits_work_and_letter_once", "transact_is_fenced"),
-        *("work_that_fails_leaves_nothing", "work_can_neither_commit_nor_roll_back"),
-        *("insert_shares_the_callers_transaction", "insert_of_a_taken_id_spoils_nothing"),
+        *OF_TRANSACTIONS,
     }
 
 

@@ -156,11 +156,8 @@ async def test_a_process_that_is_killed_inside_it_leaves_nothing(url, start_work
     assert rows(url) == [(1, second.pid)]
 
 
-async def test_a_worker_that_is_paused_inside_it_rolls_back_and_stops(
-    url, backend, start_worker, tmp_path
-):
-    if backend == "sqlite":
-        pytest.skip("in SQLite the paused writer holds the only lock")
+@pytest.mark.postgres_only  # in SQLite the paused writer holds the only lock
+async def test_a_worker_that_is_paused_inside_it_rolls_back_and_stops(url, start_worker, tmp_path):
     paused = await start_worker(lease=1)
     async with Engine(url, work=False) as client:
         run = await client.start("transacting", str(tmp_path))

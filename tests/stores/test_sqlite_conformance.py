@@ -25,6 +25,11 @@ class TestInAFile(StateStoreConformance):
 
 
 class TestInMemory(StateStoreConformance):
+    # These would be skipped: nothing outlives this store, and no other connection reaches it.
+    test_everything_survives_a_restart = None
+    test_insert_shares_the_callers_transaction = None
+    test_insert_of_a_taken_id_spoils_nothing = None
+
     def new_store(self, clock):
         return contextlib.nullcontext(SqliteStore(clock=clock))
 

@@ -15,7 +15,6 @@ import pytest
 
 from tests.support.servers import NotInstalledError, PgBouncer, PostgresServer, RedisServer
 
-_MISSING = "SERVICE MISSING"
 _SCHEMA = re.compile(r"[?&]schema=(\w+)$")
 
 
@@ -44,15 +43,8 @@ def running(server):
             give_up = (
                 pytest.fail if os.environ.get("OUTLAST_TEST_REQUIRE_SERVICES") else pytest.skip
             )
-            give_up(f"{_MISSING}: {error}")
+            give_up(f"SERVICE MISSING: {error}")
         yield server
-
-
-def pytest_terminal_summary(terminalreporter):
-    reasons = [str(report.longrepr[-1]) for report in terminalreporter.stats.get("skipped", [])]
-    for reason in sorted({reason for reason in reasons if _MISSING in reason}):
-        line = f"{reason.removeprefix('Skipped: ')}, so {reasons.count(reason)} tests did not run"
-        terminalreporter.write_sep("!", line, red=True, bold=True)
 
 
 def _shared(variable, server):
@@ -83,6 +75,14 @@ def postgres_admin(postgres_server_url):
         yield connection
 
 
+def _drop(admin, schema):
+    while True:
+        # The server takes a moment to end the sessions of a client that was closed or killed.
+        with contextlib.suppress(psycopg.errors.DeadlockDetected):
+            admin.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+            return
+
+
 @pytest.fixture(scope="session")
 def fresh_schema(postgres_server_url, postgres_admin):
     """`with fresh_schema() as url`, for a fixture that outlives a test."""
@@ -94,7 +94,7 @@ def fresh_schema(postgres_server_url, postgres_admin):
         try:
             yield with_schema(postgres_server_url, schema)
         finally:
-            postgres_admin.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+            _drop(postgres_admin, schema)
 
     return fresh_schema
 
