@@ -106,13 +106,40 @@ def test_setup_decides_whether_tables_are_added(postgres_url):
 
 def test_a_user_who_owns_only_a_schema_can_do_everything(server):
     guest = f"postgresql://guest:right-{SECRET}@127.0.0.1:{server.port}/postgres?schema=guests"
-    with pytest.raises(StoreError, match="permission denied"):
+    with pytest.raises(StoreError, match=r"permission denied.*Grant"):
         Store(guest).open()
     sql(server.url, "CREATE SCHEMA guests AUTHORIZATION guest")
     with Store(guest) as store:
         store.own("x")
         assert store.claim("a", reap=True).registered
         assert SECRET not in repr(store)
+
+
+async def test_the_grants_in_the_manual_are_enough(server, pytestconfig):
+    manual = (pytestconfig.rootpath / "docs" / "postgres.md").read_text()
+    grants = "".join(line for line in manual.splitlines() if line.startswith("GRANT"))
+    with Store(server.url), psycopg.connect(server.url) as admin:
+        admin.execute(f"CREATE USER web PASSWORD 'right'; {grants}")
+    url = f"postgresql://web:right@127.0.0.1:{server.port}/postgres"
+    async with Engine(url, workflows=[doubling]) as engine:
+        assert await engine.run(doubling, 2) == 4
+
+
+@pytest.mark.parametrize(
+    ("role", "query", "way_out", "error"),
+    [
+        ("NOLOGIN", "", "Give the role LOGIN", StoreError),
+        ("LOGIN CONNECTION LIMIT 0", "", "Raise the limit", StoreUnavailableError),
+        ("LOGIN", "?sslmode=require", "Check the URL's sslmode", StoreError),
+        ("LOGIN", "?sslmode=maybe", "Check the URL's sslmode", StoreError),
+    ],
+)
+def test_a_server_that_is_running_is_not_said_to_be_down(server, role, query, way_out, error):
+    sql(server.url, "DROP ROLE IF EXISTS hindered")
+    sql(server.url, f"CREATE ROLE hindered {role} PASSWORD 'right'")
+    with pytest.raises(StoreError, match=way_out) as refused:
+        Store(f"postgresql://hindered:right@127.0.0.1:{server.port}/postgres{query}").open()
+    assert type(refused.value) is error
 
 
 @pytest.mark.parametrize(
@@ -159,12 +186,27 @@ def test_a_server_that_never_greets_is_given_up_on():
         f"postgresql:/me:{SECRET}@127.0.0.1/db",
         f" postgresql://me:{SECRET}@127.0.0.1/db",
         f"host=127.0.0.1 password={SECRET}",
+        f"Server=127.0.0.1;Password={SECRET}",
+        f"postgresql://127.0.0.1?user=me&password=a@{SECRET}",
+        f"postgresql://127.0.0.1?user=me@work&password={SECRET}",
+        f"postgresql://127.0.0.1/db&password={SECRET}",
+        f"postgresql://127.0.0.1/db?sslmode=require%26password%3D{SECRET}",
+        f"postgresql//me:{SECRET}@127.0.0.1/db",
+        f"'postgresql+psycopg://me:1/{SECRET}@127.0.0.1/db'",
+        f"me:{SECRET}@127.0.0.1/db",
     ],
 )
 def test_a_malformed_url_is_not_repeated(url):
     with pytest.raises(InvalidOptionError, match="URL is malformed") as refused:
         Engine(url)
     assert SECRET not in all_that_it_tells(refused.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://me:password=?a=b@127.0.0.1/db", "postgresql://127.0.0.1/db?password=a@b"]
+)
+def test_an_odd_password_in_its_right_place_is_accepted(url):
+    assert repr(PostgresStore(url)).endswith(" at 127.0.0.1/db>")
 
 
 @pytest.mark.parametrize(

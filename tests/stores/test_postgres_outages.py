@@ -61,14 +61,55 @@ def test_a_silent_server_is_given_up_on(relay):
             store.write(start("x"))
 
 
-def test_closing_fails_a_call_that_waits(postgres_url):
-    with Store(postgres_url, timeout="1h") as store, connect(postgres_url) as other:
+@pytest.mark.parametrize("code", ["08006", "08007", "40003"])
+def test_a_proxy_that_reports_its_own_loss_of_the_server_leaves_a_commit_in_doubt(
+    postgres_url, code
+):
+    with Store(postgres_url) as store, connect(postgres_url, autocommit=True) as admin:
+        admin.execute(
+            f"""CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql
+                AS $$BEGIN RAISE SQLSTATE '{code}'; END$$;
+            CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON outlast_runs INITIALLY DEFERRED
+                FOR EACH ROW EXECUTE FUNCTION fail()"""
+        )
+        with pytest.raises(CommitUnknownError):
+            store.write(start("x"))
+        with pytest.raises(CommitUnknownError):
+            store.insert(admin, "here", start("x"))
+
+
+def wait_until_ended(url, session):
+    alive = f"SELECT 1 FROM pg_stat_activity WHERE pid = {session}"
+    eventually(lambda: not sql(url, alive), "the server to end the session")
+
+
+@pytest.mark.parametrize("route", ["postgres_url", "pooled_url"])
+def test_closing_fails_a_call_that_waits_and_ends_its_session(postgres_url, route, request):
+    url = request.getfixturevalue(route)
+    with Store(url, timeout="1h") as store, connect(postgres_url) as other:
         other.execute("LOCK outlast_runs")
         writing = meanwhile(store.write, start("x"))
-        wait_until_blocked(postgres_url, other, writing)
+        session = wait_until_blocked(postgres_url, other, writing)
         store.close()
         with pytest.raises(StoreUnavailableError, match="closed"):
             writing.result(PATIENCE_S)
+        wait_until_ended(postgres_url, session)
+
+
+def test_a_transaction_that_waits_ends_with_its_worker(relay, postgres_url):
+    def work(connection):
+        connection.execute(f"LOCK {store.schema}.orders")
+
+    sql(postgres_url, "CREATE TABLE orders (n integer)")
+    with Store(relay.url) as store, connect(postgres_url) as other:
+        run = store.own("x")
+        other.execute("LOCK orders")
+        working = meanwhile(store.transact, "here", "a", "x", run.epoch, work)
+        session = wait_until_blocked(postgres_url, other, working)
+        relay.cut()
+        with pytest.raises(StoreUnavailableError):
+            working.result(PATIENCE_S)
+        wait_until_ended(postgres_url, session)
 
 
 def test_hints_come_again_after_the_listening_connection_breaks(relay, postgres_url):

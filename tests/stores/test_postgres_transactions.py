@@ -122,6 +122,18 @@ def test_savepoints_and_harmless_words_work(any_shop):
     assert shop.kept() == ([1], ["by a"])
 
 
+@pytest.mark.parametrize("encoding", ["LATIN1", "SJIS"])
+def test_a_letter_keeps_its_text_whatever_encoding_the_work_chose(any_shop, encoding):
+    text = "é ぃ\\' 😀"
+
+    def work(connection):
+        connection.execute(f"SET LOCAL client_encoding = {encoding}")
+        return Letter("1", text)
+
+    assert any_shop.store.transact("here", "a", "x", any_shop.run.epoch, work)
+    assert any_shop.store.mail("x") == [text]
+
+
 def test_nothing_of_one_transaction_reaches_the_next(shop):
     lent = []
 
@@ -242,3 +254,11 @@ def test_an_insert_that_cannot_work_says_why(shop):
         elsewhere = Store(split_schema(shop.url)[0], schema="elsewhere")
         with pytest.raises(StoreError, match="tables are missing"):
             elsewhere.insert(connection, "here", start("y"))
+
+
+def test_an_insert_on_a_connection_that_cannot_carry_its_text_says_so(shop):
+    with connect(shop.url, client_encoding="LATIN1") as connection:
+        with pytest.raises(InvalidOptionError, match="client_encoding"):
+            shop.store.insert(connection, "here", start("y", input='"😀"'))
+        assert shop.store.insert(connection, "here", start("y", input='"é"')) is Verdict.APPLIED
+    assert shop.store.run("y").input == '"é"'

@@ -88,6 +88,23 @@ async def test_a_wrong_password_is_named_and_never_shown(url, private_redis, adm
     assert not any("s3cret" in text for text in shown)
 
 
+async def test_a_password_shows_neither_by_a_gap_in_the_message_nor_by_an_echo(
+    private_redis, admin
+):
+    async def complaint(password, *command):
+        client = RedisClient(private_redis.url.replace("//", f"//:{password}@"))
+        with pytest.raises(OutlastError) as raised:
+            await client.call(*command)
+        await client.close()
+        return str(raised.value)
+
+    long_one = "s3cret" * 30  # of which the server repeats only the beginning
+    admin.config_set("requirepass", long_one)
+    assert await complaint("user", "PING") == await complaint("other", "PING")
+    # As from a server that has no AUTH.
+    assert "s3cret" not in await complaint(long_one, "NO-AUTH", long_one)
+
+
 async def test_a_call_to_a_server_that_hangs_ends(private_redis, admin):
     client = RedisClient(private_redis.url, timeout_s=0.1)
     admin.execute_command("CLIENT", "PAUSE", 2_000)
@@ -101,6 +118,8 @@ async def test_a_call_to_a_server_that_hangs_ends(private_redis, admin):
     [
         *("s3cret", "http://:s3cret@127.0.0.1", "redis://", "redis://127.0.0.1/s3cret", None),
         *("redis://:s3cret/x@127.0.0.1", "redis://me:1/s3cret@127.0.0.1", "redis://h?s3cret=1"),
+        *("redis://127.0.0.1,password=s3cret", "redis://127.0.0.1:1,password=a@s3cret"),
+        "unix:///run/redis&password=s3cret",
     ],
 )
 def test_a_malformed_url_is_refused_without_repeating_it(bad):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
 from outlast._model.errors import InvalidOptionError, OutlastError, StoreUnavailableError
+from outlast.stores.passwords import has_stray_password
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -86,7 +87,7 @@ class RedisClient:
                 return await work(client)
         except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
             failure = InvalidOptionError(
-                f"Redis at {self.address} refused the credentials: {self._cause(error)}. "
+                f"Redis at {self.address} refused the credentials: {_cause(error)}. "
                 "Check the user and the password in its URL."
             )
         except (TimeoutError, exceptions.TimeoutError):
@@ -95,19 +96,14 @@ class RedisClient:
             )
         except (exceptions.ConnectionError, OSError) as error:
             failure = StoreUnavailableError(
-                f"Cannot reach Redis at {self.address}: {self._cause(error)}. "
+                f"Cannot reach Redis at {self.address}: {_cause(error)}. "
                 "Check that it runs, and its URL."
             )
         except exceptions.RedisError as error:
             failure = StoreUnavailableError(
-                f"Redis at {self.address} refused a command: {self._cause(error)}."
+                f"Redis at {self.address} refused a command: {_cause(error)}."
             )
         raise failure  # outside the handler, so that no traceback shows the original
-
-    def _cause(self, error: Exception) -> str:
-        cause = str(error).rstrip(".") or type(error).__name__
-        password = self._options.get("password")
-        return cause.replace(password, "***") if password else cause
 
     def _client(self) -> "tuple[Redis, asyncio.Semaphore]":
         loop = asyncio.get_running_loop()
@@ -132,6 +128,14 @@ class RedisClient:
         return self._clients[loop]
 
 
+def _cause(error: Exception) -> str:
+    """Without the arguments that Redis repeats of a command that it does not know, such as AUTH.
+
+    To blank out the password instead would give away one that is a word of the message.
+    """
+    return str(error).partition(", with args")[0].rstrip(".") or type(error).__name__
+
+
 async def _execute(client: "Redis", command: Sequence[Argument]) -> Any:
     return await client.execute_command(*command)  # type: ignore[no-untyped-call]
 
@@ -149,6 +153,8 @@ def _options_in(url: object, parse_url: Callable[[str], Any]) -> dict[str, Any]:
         else:
             sound = bool(options.get("host") and re.fullmatch(r"(/\d*)?", parts.path))
         sound = sound and "@" not in parts.path + parts.query and not parts.fragment
+        login = parts.netloc.rpartition("@")[0]
+        sound = sound and not has_stray_password(options) and ",password=" not in login.lower()
         # A connection that is never opened, to learn now whether redis-py knows every option.
         of_the_pool = ("connection_class", "max_connections", "timeout")
         options.get("connection_class", Connection)(

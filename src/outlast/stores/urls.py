@@ -14,7 +14,10 @@ _FORMS = (
     "postgresql://user@host/database or memory://."
 )
 # Taken for a path, its password would end up in a message or in the name of a file.
-_MEANT_FOR_POSTGRES = re.compile(r"(?i)^\W*(jdbc:)?postgres(ql)?:|(^|\s)(host|dbname|password)=")
+_MEANT_FOR_POSTGRES = re.compile(
+    r"""(?ix) ^\W*(jdbc:)?postgres(ql)?(\+\w+)?(:|//.*@) | (^|[\s;])(host|dbname|password)=
+    | ^[^/\\:]{2,}:[^/\\]*@  # a login with no scheme"""
+)
 
 
 def store_at(

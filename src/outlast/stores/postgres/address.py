@@ -11,10 +11,13 @@ from psycopg.conninfo import conninfo_to_dict
 
 from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import printable
+from outlast.stores.passwords import has_stray_password
 
 DEFAULT_SCHEMA = "outlast"
 
 _URL = re.compile(r"(?is)postgres(?:ql)?://((?:[^@/]*@)?)([^?]*)(?:\?(.*))?")
+# With no / before it, libpq takes a query up to its first @ for the login.
+_QUERY_AS_LOGIN = re.compile(r"(?is)\?(.*&)?(ssl)?password=")
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z_][A-Za-z0-9_-]{0,62}")
 _MALFORMED = (
     "The PostgreSQL URL is malformed, or has a parameter that libpq does not know. Give "
@@ -35,7 +38,7 @@ class Address:
     def __init__(self, url: str, schema: str | None) -> None:
         parts = _URL.fullmatch(url) if isinstance(url, str) and "\0" not in url else None
         # A stray @ means that a piece of the password would be taken for a name, and be shown.
-        if parts is None or "@" in parts[2]:
+        if parts is None or "@" in parts[2] or _QUERY_AS_LOGIN.search(parts[1]):
             raise InvalidOptionError(_MALFORMED)
         query = [pair for pair in (parts[3] or "").split("&") if pair]
         named = [pair for pair in query if pair.startswith("schema=")]
@@ -43,6 +46,8 @@ class Address:
         rest = "&".join(pair for pair in query if pair not in named)
         given = _parameters(f"postgresql://{parts[1]}{parts[2]}{'?' if rest else ''}{rest}")
         if given is None or not re.fullmatch(r"[0-9,]*", given.get("port", "")):
+            raise InvalidOptionError(_MALFORMED)
+        if has_stray_password(given):
             raise InvalidOptionError(_MALFORMED)
         if "PGCONNECT_TIMEOUT" not in os.environ:
             given.setdefault("connect_timeout", _CONNECT_TIMEOUT_S)

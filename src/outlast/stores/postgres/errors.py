@@ -15,9 +15,12 @@ IDLE_TOO_LONG = "25P03"
 READ_ONLY = "25006"
 UNIQUE_VIOLATION = "23505"
 TOO_LARGE = "54000"
+# From a proxy that has lost the server, and may itself stay on the line.
+OUTCOME_UNKNOWN = ("08", "40003")
 _DISK_FULL = "53100"
 _NO_SUCH_TABLE = ("42P01", "3F000")
-_PASSING = ("08", "40", "53", "57", "58", LOCK_TIMEOUT, IDLE_TOO_LONG, READ_ONLY)
+_NOT_PERMITTED = "42501"
+_PASSING = ("40", "53", "57", "58", LOCK_TIMEOUT, IDLE_TOO_LONG, READ_ONLY)
 
 # libpq gives no code for a refused connection, only the server's words.
 _REMEDIES = {
@@ -27,7 +30,11 @@ _REMEDIES = {
     "does not exist": "Create it first, or check the URL.",
     "no such database": "Add it to the pooler, or check the URL.",
     "permission denied": "Grant the user CONNECT on the database.",
+    "not permitted to log in": "Give the role LOGIN, or connect as another.",
+    "does not support SSL": "Check the URL's sslmode, or turn on ssl in the server.",
+    "invalid sslmode": "Check the URL's sslmode.",
 }
+_CROWDED = ("too many c", "connection slots are reserved", "no more connections")
 
 
 class Refused(Exception):
@@ -62,6 +69,8 @@ def one_line(reason: str) -> str:
 def not_connected(reason: str, where: str) -> NotConnected:
     cause = one_line(reason).rpartition("failed: ")[2].removeprefix("FATAL:").strip()
     remedy = _remedy(cause) or "Check that the server is running, and the URL's host and port."
+    if any(words in cause for words in _CROWDED):
+        remedy = "Raise the limit on connections, or run fewer engines."
     return NotConnected(f"Cannot connect to {where}: {cause}. {remedy}")
 
 
@@ -91,4 +100,10 @@ def explain(error: Refused | Lost, where: str) -> StoreError:
         return StoreUnavailableError(f"Cannot use {where} just now: {error}.")
     if error.code in _NO_SUCH_TABLE:
         return StoreError(f"Outlast's tables are missing: {error}. They belong in {where}.")
+    if error.code == _NOT_PERMITTED:
+        return StoreError(
+            f"{where} refused a statement: {error}. Grant the user CREATE on the database, or "
+            "make them the owner of Outlast's schema, or grant them the use of that schema, its "
+            "tables and its sequence."
+        )
     return StoreError(f"{where} refused a statement: {error}.")

@@ -12,7 +12,14 @@ from outlast.stores.contract import Batch, Outcome, Start, Verdict
 from outlast.stores.planning import Plan
 from outlast.stores.postgres import reads, writes
 from outlast.stores.postgres.address import Address
-from outlast.stores.postgres.errors import CONFLICTS, Lost, Refused, explain, one_line
+from outlast.stores.postgres.errors import (
+    CONFLICTS,
+    OUTCOME_UNKNOWN,
+    Lost,
+    Refused,
+    explain,
+    one_line,
+)
 from outlast.stores.postgres.schema import NAME, name_of
 from outlast.stores.postgres.statements import Row, command, restored
 from outlast.stores.postgres.tables import NEXT_KEY
@@ -111,10 +118,15 @@ def _explained(connection: psycopg.BaseConnection[Any], address: Address) -> Ite
     commits = connection.autocommit and connection.pgconn.transaction_status == _IDLE
     try:
         yield
+    except UnicodeEncodeError:
+        raise InvalidOptionError(
+            f"The connection's client_encoding, {connection.info.encoding}, cannot carry this "
+            "run's text. Connect with client_encoding=UTF8."
+        ) from None
     except psycopg.Error as error:
         if error.sqlstate in CONFLICTS:
             raise  # it is the caller's transaction, and theirs to try again
         reason = one_line(str(error))
-        if connection.closed:
+        if connection.closed or (error.sqlstate or "").startswith(OUTCOME_UNKNOWN):
             raise explain(Lost(reason, in_doubt=commits), address.where) from None
         raise explain(Refused(error.sqlstate or "", reason), address.where) from None

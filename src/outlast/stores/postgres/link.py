@@ -16,6 +16,7 @@ from psycopg.adapt import Transformer
 from outlast.stores.postgres.address import Address
 from outlast.stores.postgres.errors import (
     IDLE_TOO_LONG,
+    OUTCOME_UNKNOWN,
     READ_ONLY,
     TOO_LARGE,
     Lost,
@@ -28,7 +29,8 @@ from outlast.stores.postgres.statements import Row, Statement, command, literal,
 _LOOK_UP_EVERY_S = 0.1  # from a wait, to see whether the store has closed
 _LARGEST_MESSAGE = 500_000_000  # at 1 GB the server hangs up, which would look like an outage
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_BACKEND = command("SELECT pg_backend_pid()")
+_BACKEND = command("SELECT pg_backend_pid(), version() LIKE '%linux%'")
+_CHECKS_CLIENTS_SINCE_VERSION = 14_00_00
 
 
 class Call(NamedTuple):
@@ -60,10 +62,16 @@ class Link:
         self._loader = Transformer(self.connection)
         self._prepared: set[Statement] = set()
         _open_links.add(self)
-
-    def is_direct(self) -> bool:
-        """A pooler makes up the process id that it greets with, since it has none to give."""
-        return self.ask(_BACKEND) == [(self._wire.backend_pid,)]
+        try:
+            [(backend, is_linux)] = self.ask(_BACKEND)
+        except BaseException:
+            self.close()
+            raise
+        # A pooler makes up the process id that it greets with, since it has none to give.
+        self.is_direct: bool = backend == self._wire.backend_pid
+        self.can_check_client: bool = (
+            is_linux and self._wire.server_version >= _CHECKS_CLIENTS_SINCE_VERSION
+        )
 
     @property
     def in_transaction(self) -> bool:
@@ -165,6 +173,7 @@ class Link:
 
         code = field(pq.DiagnosticField.SQLSTATE)
         reason = one_line(field(pq.DiagnosticField.MESSAGE_PRIMARY) or "the connection broke")
+        self.broken |= code.startswith(OUTCOME_UNKNOWN)
         if self.broken and code != IDLE_TOO_LONG:
             return Lost(reason)
         # After a failover this may be the old primary, and a new connection may find the new one.

@@ -81,7 +81,7 @@ class Pool:
             self.contact.lost()
             raise
         try:
-            if link.is_direct():
+            if link.is_direct:
                 keep_settings(link)
                 link.ask(_HOLD, self.life_lock)
                 if link.connection.info.server_version >= _STAY_SINCE_VERSION:

@@ -35,6 +35,7 @@ _WHAT_BECAME_OF_IT = """SELECT current_setting('outlast.transacting', true) = 'y
     current_setting('transaction_read_only') <> current_setting('default_transaction_read_only')
     AND current_setting('transaction_read_only')::boolean AND NOT pg_is_in_recovery()"""
 _OWN_ROLE = command("SET LOCAL role TO DEFAULT")
+_OWN_ENCODING = command("SET LOCAL client_encoding = 'UTF8'")
 _FORGET = command("DISCARD ALL")
 _HOLDER = Statement(f"SELECT owner, epoch FROM @outlast_runs WHERE {NAME} = $1::text")
 
@@ -52,7 +53,7 @@ class Transactor:
         self._pool = batches.pool
         self._turns = threading.Semaphore(most)
         self._lock = threading.Lock()
-        self._at_rest: list[tuple[Link, bool]] = []  # each with whether it is direct
+        self._at_rest: list[Link] = []
 
     def transact(
         self, namespace: str, sender: str, run_id: str, epoch: int, work: Callable[[Any], Letter]
@@ -93,11 +94,13 @@ class Transactor:
     def close(self) -> None:
         with self._lock:
             at_rest, self._at_rest = self._at_rest, []
-        for link, _ in at_rest:
+        for link in at_rest:
             link.close()
 
     def _record(self, transaction: Transaction, batch: Batch, run_id: str, epoch: int) -> bool:
         self._pool.require_open()
+        if transaction.link.connection.pgconn.parameter_status(b"client_encoding") != b"UTF8":
+            transaction.ask(_OWN_ENCODING)  # alone, since a message is decoded before it runs
         transaction.queue(_OWN_ROLE)
         transaction.queue(_LIMIT_IDLING, milliseconds(self._batches.lease_s(batch.sender)))
         transaction.apply_settings()
@@ -117,13 +120,13 @@ class Transactor:
     def _link(self) -> Iterator[Link]:
         with self._turns:
             self._pool.require_open()
-            link, is_direct = self._take()
+            link = self._take()
             try:
                 yield link
             finally:
                 link.broken |= link.connection.closed
                 roll_back(link)
-                if is_direct and not link.broken:
+                if link.is_direct and not link.broken:
                     try:
                         link.ask(_FORGET)
                     except (Refused, Lost):
@@ -132,22 +135,17 @@ class Transactor:
                     if link.broken or self._pool.closed.is_set():
                         link.close()
                     else:
-                        self._at_rest.append((link, is_direct))
+                        self._at_rest.append(link)
 
-    def _take(self) -> tuple[Link, bool]:
+    def _take(self) -> Link:
         with self._lock:
             while self._at_rest:
-                link, is_direct = self._at_rest.pop()
+                link = self._at_rest.pop()
                 if not link.was_hung_up():
-                    return link, is_direct
+                    return link
                 link.close()
         pool = self._pool
-        link = Link(pool.address, pool.timeout_s, pool.closed, GuardedConnection)
-        try:
-            return link, link.is_direct()
-        except BaseException:
-            link.close()
-            raise
+        return Link(pool.address, pool.timeout_s, pool.closed, GuardedConnection)
 
 
 def _do(link: Link, work: Callable[[Any], Letter], idle_s: float) -> Letter:
@@ -157,6 +155,7 @@ def _do(link: Link, work: Callable[[Any], Letter], idle_s: float) -> Letter:
     began = time.monotonic()
     transaction.queue(_BEGIN)
     transaction.queue(_MARK)
+    transaction.end_with_client()
     transaction.ask(_LIMIT_IDLING, milliseconds(idle_s))
     connection.cursor_factory, connection.row_factory = GuardedCursor, tuple_row
     connection.is_lent, connection.met_conflict = True, False
@@ -171,8 +170,6 @@ def _do(link: Link, work: Callable[[Any], Letter], idle_s: float) -> Letter:
             raise Lost("it broke during a transaction") from None
         if connection.met_conflict or codes.intersection(CONFLICTS):
             raise _TryAgain from None
-        for each in _chain(error):
-            _make_storable(each)
         raise TransactionFailed(error) from None
     finally:
         connection.is_lent = False
@@ -186,13 +183,6 @@ def _chain(error: BaseException | None) -> Iterator[psycopg.Error]:
         if isinstance(error, psycopg.Error):
             yield error
         error = error.__cause__ or error.__context__
-
-
-def _make_storable(error: psycopg.Error) -> None:
-    """Plain data in place of its live result, so that a body can catch it by its class."""
-    reduced = error.__reduce__()
-    if isinstance(reduced, tuple) and isinstance(info := reduced[2].get("_info"), dict):
-        vars(error).update(reduced[2], _info={int(field): text for field, text in info.items()})
 
 
 def _check_fit_to_commit(connection: GuardedConnection) -> None:

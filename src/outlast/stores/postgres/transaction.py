@@ -24,6 +24,10 @@ _SETTINGS = {
 _SET = command(
     "SELECT " + ", ".join(f"set_config('{k}', {v}, $2::boolean)" for k, v in _SETTINGS.items())
 )
+# Otherwise a session that waits for a lock outlives its client, and so do the locks that it holds.
+_CHECK_CLIENT = "client_connection_check_interval = 200"
+_KEEP_CHECKING_CLIENT = command(f"SET {_CHECK_CLIENT}")
+_CHECK_CLIENT_FOR_NOW = command(f"SET LOCAL {_CHECK_CLIENT}")
 _LOCK_WAITS_PER_TIMEOUT = 3
 
 
@@ -38,6 +42,8 @@ def milliseconds(seconds: float) -> int:
 
 def keep_settings(link: Link) -> None:
     link.ask(_SET, lock_timeout_ms(link), False)
+    if link.can_check_client:
+        link.ask(_KEEP_CHECKING_CLIENT)
     link.keeps_state = True
 
 
@@ -53,6 +59,11 @@ class Transaction:
     def apply_settings(self) -> None:
         if not self.link.keeps_state:
             self.queue(_SET, lock_timeout_ms(self.link), True)
+            self.end_with_client()
+
+    def end_with_client(self) -> None:
+        if self.link.can_check_client:
+            self.queue(_CHECK_CLIENT_FOR_NOW)
 
     def queue(self, statement: Statement, *values: object) -> list[Row]:
         """Gives the list that the rows will be in, once it is sent."""
