@@ -334,7 +334,8 @@ class Engine(Steering):
     async def resume_due_timers(self) -> list[str]:
         """Fire the timers that are due now, and give the ids of their runs.
 
-        A worker does this by itself; call it after moving a clock of your own.
+        A worker does this by itself; call it after moving a clock of your own. Runs for which
+        it has no room are left for later.
         """
         session = self._open_session()
         session.attend()

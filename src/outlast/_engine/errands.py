@@ -71,7 +71,7 @@ async def _start_child(
     if not isinstance(existing, StoredRun):
         return
     if call.has_given_id:
-        messages.require_same_start(existing, start, requester.definition_for(call))
+        messages.require_same_start(existing, start, requester.known_here(call))
     failed = existing.status.terminal and existing.status is not Status.COMPLETED
     if call.again and failed and existing.parent == follower.run_id:
         await repair.retry_child(facilities, existing.id, f"again:{follower.nonce}:{follower.n}")

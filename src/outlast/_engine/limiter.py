@@ -29,7 +29,11 @@ def nudged_about(text: str) -> tuple[str, str]:
 
 
 class Limiter:
-    def __init__(self, facilities: Facilities, registry: Registry) -> None:
+    def __init__(
+        self, facilities: Facilities, registry: Registry, on_resumed: Callable[[str], None]
+    ) -> None:
+        """`on_resumed` is given the id of a run that has waited for a rate, as it is let go."""
+        self._on_resumed = on_resumed
         self.limits = dict(facilities.settings.limits)
         self._facilities = facilities
         self._admission = facilities.settings.admission
@@ -49,6 +53,8 @@ class Limiter:
         if (releasing := self._releasing.get((name, ticket.id))) is not None:
             await asyncio.wait([releasing])
         decision = await self._insist(name, limit, lambda: acquire(access, name, limit, ticket))
+        if decision.granted and limit.rate is not None and ticket.since < access.now():
+            self._on_resumed(ticket.run_id)
         return decision.granted
 
     def release(self, name: str, limit: Limit, ticket_id: str) -> None:

@@ -1,11 +1,17 @@
 """Checks and encodes what callers send: starts and signals."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from outlast._engine.waiters import run_not_found
 from outlast._model.codec import UNTYPED, same_value
-from outlast._model.errors import InvalidOptionError, RunConflictError, RunFinishedError
+from outlast._model.errors import (
+    InvalidInputError,
+    InvalidOptionError,
+    RunConflictError,
+    RunFinishedError,
+)
 from outlast._model.event_matching import digest
 from outlast._model.mail import Letter, signal_letter
 from outlast._model.payloads import encode_for_unknown_type, encode_signal
@@ -54,11 +60,24 @@ def require_same_start(existing: StoredRun, start: Start, definition: Definition
     codec = UNTYPED if definition is None else definition.input_codec
     if existing.workflow != start.workflow:
         difference = f'of workflow "{existing.workflow}", not "{start.workflow}"'
-    elif not same_value(existing.input or "null", start.input, codec):
-        difference = "with another input"
-    else:
+    elif same_value(_filled(existing.input, definition), _filled(start.input, definition), codec):
         return
+    elif definition is None and start.input == "null":
+        raise RunConflictError(
+            f'Run "{existing.id}" already exists, with an input. If that is the default of '
+            f'workflow "{start.workflow}", which is not known here, give it; else use another id.'
+        )
+    else:
+        difference = "with another input"
     raise RunConflictError(f'Run "{existing.id}" already exists, {difference}. Use another id.')
+
+
+def _filled(input_text: str | None, definition: Definition | None) -> str:
+    """A start by name alone leaves the default input to the worker."""
+    if input_text in (None, "null") and definition is not None:
+        with suppress(InvalidInputError):  # it has no default
+            return definition.encode_input(None)
+    return input_text or "null"
 
 
 def require_inserted(outcome: Outcome, start: Start, definition: Definition | None) -> None:

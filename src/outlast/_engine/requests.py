@@ -54,6 +54,9 @@ class Requester:
         self._facilities.runtime.child_starts(call.workflow)
         return self._registry.registered_as(call.workflow)
 
+    def known_here(self, call: ChildCall) -> Definition | None:
+        return self.definition_for(call) or self._registry.find(call.name)
+
     def start_of(self, call: ChildCall, follower: Follower) -> Start:
         start = Start(
             run_id=call.identity,

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from outlast._engine.alarm import ClockAlarm
 from outlast._engine.driver import Driver
@@ -31,7 +31,7 @@ class Worker:
         self.draining = False
         self.mail_as_of = 0.0
         self.membership = Membership(facilities, registry)
-        self.limiter = Limiter(facilities, registry)
+        self.limiter = Limiter(facilities, registry, self.note_resumed)
         self.trials = Trials(facilities, self.drivers)
         self._facilities = facilities
         self.registry = registry
@@ -233,25 +233,34 @@ class Worker:
     def is_resuming(self) -> bool:
         return bool(self._resume_logs)
 
+    @contextlib.contextmanager
+    def noting_resumed(self) -> Iterator[dict[str, None]]:
+        """Collects the ids of the runs that time wakes: by a timer, or by room under a rate."""
+        resumed = self._resume_logs[key := object()] = dict[str, None]()
+        try:
+            yield resumed
+        finally:
+            del self._resume_logs[key]
+
     async def resume_due_timers(self) -> list[str]:
-        now, claims_before, key = self._facilities.now(), self._claims_taken, object()
-        resumed = self._resume_logs[key] = {}
+        now, claims_before = self._facilities.now(), self._claims_taken
         for driver in self.drivers.values():
             if driver.is_due(now):
                 self.advance_after_poll(driver)
         self.poll(reap=True)
 
         def all_taken_up() -> bool:
+            # With no room and nothing to write, the rest would wait for steps of any length.
+            is_full = self.room() <= 0 and self._facilities.committer.idle
+            more = self._backlog and not is_full
             return self._claims_done > claims_before and (
                 self._claim_error is not None
                 or self.draining
-                or not (self._backlog or any(each.loading for each in self.drivers.values()))
+                or not (more or any(each.loading for each in self.drivers.values()))
             )
 
-        try:
+        with self.noting_resumed() as resumed:
             await self._until(all_taken_up)
-        finally:
-            del self._resume_logs[key]
         if self._claim_error is not None:
             raise self._claim_error
         return list(resumed)

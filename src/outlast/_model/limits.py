@@ -5,6 +5,7 @@ import re
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from pathlib import PurePath
 from uuid import UUID
 
 from outlast._model.errors import InvalidOptionError
@@ -23,8 +24,10 @@ def check_name(value: object, what: str) -> str:
     if type(value) is str and 0 < len(value) <= MAX_NAME_CHARS and value.isprintable():
         return value
     if not isinstance(value, str):
+        reads_well = isinstance(value, int | float | UUID | date | Decimal | PurePath)
+        remedy = "Convert it with str()" if reads_well else f"Give the {what} itself, as text"
         raise InvalidOptionError(
-            f"Invalid {what}: it must be a str, not {type(value).__name__}. Convert it with str()."
+            f"Invalid {what}: it must be a str, not {type(value).__name__}. {remedy}."
         )
     # A member of a str enum counts by its value, whatever its own __str__ says.
     name = str.__str__(value)

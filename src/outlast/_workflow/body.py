@@ -142,6 +142,7 @@ class Body:
         try:
             self._apply(event)
             self.loop.run_ready()
+            self.closing.heed_strays()
             if (outcome := self.closing.outcome) is not None and self.ending is None:
                 self.ending = self.closing.go_on(outcome)
                 if self.ending is not None:

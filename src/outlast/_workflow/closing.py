@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from outlast._model.codec import UNTYPED, encode_message
 from outlast._model.detail import cancelled_record
@@ -47,6 +47,8 @@ class Closing:
         self._body = body
         self._main: asyncio.Task[None] | None = None
         self._stop: tuple[str, int] | None = None  # why it is cancelled, and since which turn
+        self._ended_tasks: list[asyncio.Task[Any]] = []  # that may have ended with `Continuing`
+        self._stray: Continuing | None = None  # that ended a task which nobody awaited
         self._route: Definition | None = None
         self._route_call: ChildCall | None = None
         self._errors: dict[int, tuple[BaseException, int, bool]] = {}
@@ -76,6 +78,31 @@ class Closing:
             self._body.withdraw(self._route_call)
         else:
             self.cancel_unheard = True
+
+    def continue_as_new(self, input_text: str) -> NoReturn:
+        if asyncio.current_task() is not self._main:
+            for task in self._body.loop.tasks:
+                task.add_done_callback(self._ended_tasks.append)
+        raise Continuing(input_text)
+
+    def heed_strays(self) -> None:
+        """A task that continues as new ends the body, even if nothing takes its exception."""
+        while self._ended_tasks:
+            task = self._ended_tasks.pop()
+            # asyncio has no public way to ask whether an exception has been retrieved.
+            unheard = task._exception if task._log_traceback else None
+            if unheard is not None and isinstance(stray := _sole(unheard), Continuing):
+                task.exception()  # so that it is not logged
+                if not (self._stray or self._stop or self._winding_up):
+                    self._end_for(stray)
+
+    def _end_for(self, stray: Continuing) -> None:
+        self._stray = stray
+        if self.outcome is None and self._main is not None:
+            self._main.cancel()
+            self._body.loop.run_ready()
+        elif self.outcome is not None and self.outcome.output is not None:
+            self.outcome = Ending(next_input=stray.args[0])  # it returned later in this turn
 
     def note(self, error: BaseException, *, delivered: bool) -> None:
         """Remember the turn in which an error first showed, for `retry` to go back to."""
@@ -110,9 +137,13 @@ class Closing:
 
     def _escaped(self, error: BaseException) -> None:
         body = self._body
+        if self._stop is None and isinstance(_sole(error), asyncio.CancelledError):
+            error = self._stray or error
         if isinstance(continuing := _sole(error), Continuing):
-            self.outcome = Ending(next_input=continuing.args[0])
-            return
+            if not self.cancel_requested:
+                self.outcome = Ending(next_input=continuing.args[0])
+                return
+            error = asyncio.CancelledError()  # or one in a `finally` could never be cancelled
         from_steps = set(map(id, self._steps_code_errors))
         if own := [each for each in faults.code_errors_in(error) if id(each) not in from_steps]:
             body.block(faults.code_error(body.run_id, body.definition, own[0]))

@@ -4,18 +4,17 @@ import functools
 import logging
 import random as random_module
 from collections.abc import Coroutine
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 from uuid import UUID
 
 from outlast._model.codec import codec_for, encode_message
 from outlast._model.durations import Duration, to_seconds
-from outlast._model.errors import InvalidOptionError
+from outlast._model.errors import InvalidOptionError, WorkflowCodeError
 from outlast._model.limits import check_name
 from outlast._model.runs import Signal, to_datetime
 from outlast._workflow import talking
 from outlast._workflow.calls import Call, deadline
-from outlast._workflow.closing import Continuing
 from outlast._workflow.context_children import ChildContext
 from outlast._workflow.context_steps import StepContext
 from outlast._workflow.sites import calling_site
@@ -99,7 +98,7 @@ class Context(StepContext, ChildContext):
         The journal starts empty, so that an endless run stays small. Unread signals carry over.
         """
         self._body.require_running("ctx.continue_as_new(...)")
-        raise Continuing(self._body.definition.encode_input(input))
+        self._body.closing.continue_as_new(self._body.definition.encode_input(input))
 
     def set_state(self, key: str, value: object) -> None:
         """Show a value to `Engine.get_state`, from the moment that this turn is recorded."""
@@ -148,6 +147,7 @@ class Context(StepContext, ChildContext):
 
         A payload that does not fit `type` is recorded as rejected, and the wait goes on.
         """
+        _require_type(type, "wait_for_signal")
         if isinstance(name, Signal):
             type = name.type
             name = name.name
@@ -185,6 +185,7 @@ class Context(StepContext, ChildContext):
 
         It takes the oldest that nobody was waiting for, or else the next.
         """
+        _require_type(type, "wait_for_event")
         call = talking.event_wait(calling_site(), name, match)
         call.timeout_s = _timeout_s(name, timeout)
         return self._body.track(call, talking.receive_event(self._body, call, codec_for(type)))
@@ -206,6 +207,16 @@ class Context(StepContext, ChildContext):
         """Publish an event, exactly once."""
         call = talking.publish_call(calling_site(), name, payload)
         return self._body.track(call, self._body.perform(call))
+
+
+def _require_type(given: object, method: str) -> None:
+    """An option in the place of the type would be ignored, and the wait would never end."""
+    if isinstance(given, int | float | str | timedelta | dict):
+        keyword = "match" if isinstance(given, dict) else "timeout"
+        raise WorkflowCodeError(
+            f"The second argument of ctx.{method} is the payload's type, not {given!r:.60}. Give "
+            f"a type such as bool, and options by keyword, as in {keyword}=..."
+        )
 
 
 def _timeout_s(name: str, timeout: Duration | None) -> float | None:

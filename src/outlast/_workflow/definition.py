@@ -396,6 +396,12 @@ def _define(
     is_class = isinstance(target, type)
     function = getattr(target, "run", None) if is_class else target
     own_name = getattr(target, "__name__", None)
+    if inspect.iscoroutine(target):
+        target.close()
+        raise WorkflowCodeError(
+            f"{own_name} was called where the workflow itself is wanted. Write "
+            f"ctx.child({own_name}, input) or engine.start({own_name}, input)."
+        )
     if own_name is None or not inspect.iscoroutinefunction(function):
         raise WorkflowCodeError(
             f"{own_name or repr(target)[:80]} cannot be a workflow. Write async def f(ctx, input), "

@@ -10,6 +10,7 @@ from outlast._model.fingerprint import fingerprint
 from outlast._model.journal import CommandKind
 from outlast._model.limits import check_name
 from outlast._workflow.calls import StepCall
+from outlast._workflow.definition import Workflow
 from outlast._workflow.sites import Site
 from outlast._workflow.steps import ONE_TRY, StepPolicy, StepShape, step_policy
 
@@ -48,6 +49,11 @@ def local_step(
     check_args: bool,
 ) -> StepCall:
     """A transaction's function takes a connection first."""
+    if isinstance(function, Workflow):
+        raise WorkflowCodeError(
+            f'"{function.name}" is a workflow, and ctx.{kind} runs plain functions. Write '
+            f"ctx.child({function.name}, input)."
+        )
     given = (None, *args) if kind == "transaction" else args
     shape, all_args, keywords = _unwrapped(body, function, given)
     name = shape.name if name is None else check_name(name, "step name")
@@ -97,6 +103,11 @@ def checked_undo(body: "Body", step: StepCall, undo: object) -> Callable[..., ob
     """Now, rather than when it is needed."""
     if isinstance(undo, str):
         return check_name(undo, "handler name")
+    if isinstance(undo, Workflow):
+        raise WorkflowCodeError(
+            f'The undo of step "{step.name}" is the workflow "{undo.name}". Give a plain function '
+            "that takes the step's result; to run a workflow after a failure, use on_error."
+        )
     if not callable(undo):
         raise WorkflowCodeError(
             f'The undo of step "{step.name}" is a {type(undo).__name__}. Give a function that '

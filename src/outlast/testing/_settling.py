@@ -25,19 +25,20 @@ class Settler:
         self._given_up: WeakSet[asyncio.Task[None]] = WeakSet()
 
     async def settle(self, watch: Watch) -> list[str]:
-        """The ids of the runs whose timers were due, and of those that schedules started."""
-        engine, resumed = self._engine, list[str]()
+        """The ids of the runs that time woke, and of those that schedules started."""
+        engine = self._engine
         self.settled_at = self._clock.now()
         engine.worker.poll(audit=True)  # as the slow poll would, which virtual time never rings
-        if (tick_at := engine.scheduler.next_at) is not None and tick_at <= self.settled_at:
-            # Timers first, so that a run which was due to end does not make a tick overlap.
-            resumed += await engine.worker.resume_due_timers()
+        with engine.worker.noting_resumed() as resumed:
+            if (tick_at := engine.scheduler.next_at) is not None and tick_at <= self.settled_at:
+                # Timers first, so that a run which was due to end does not make a tick overlap.
+                await engine.worker.resume_due_timers()
+                await self._until_quiet(watch)
+            await engine.resume_due_timers()
             await self._until_quiet(watch)
-        resumed += await engine.resume_due_timers()
-        await self._until_quiet(watch)
         scheduled, engine.scheduled = engine.scheduled, []
         self._scheduled_last = scheduled
-        return resumed + scheduled
+        return [*resumed, *scheduled]
 
     async def _until_quiet(self, watch: Watch) -> None:
         engine = self._engine

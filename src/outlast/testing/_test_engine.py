@@ -185,7 +185,7 @@ class TestEngine:
         await self._check_replays()
 
     async def tick(self, duration: Duration, *, stepwise: bool = False) -> list[RunResult[Any]]:
-        """Advance the clock, and give the results of the runs that timers woke or schedules began.
+        """Advance the clock, and give the results of the runs that time woke or schedules began.
 
         The clock makes one jump, as when workers were down. With `stepwise` it stops at each
         timer and tick on the way, so that a daily schedule has seven runs in a week.
