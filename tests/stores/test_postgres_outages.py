@@ -1,6 +1,7 @@
 """Connections that break, and a server that falls silent, restarts or crashes."""
 
 import asyncio
+import contextlib
 import threading
 import time
 from collections import Counter
@@ -59,6 +60,23 @@ def test_a_silent_server_is_given_up_on(relay):
         relay.freeze()
         with pytest.raises(StoreUnavailableError, match=r"no answer within 0\.3 s"):
             store.write(start("x"))
+
+
+async def test_calls_that_queue_for_a_silent_server_do_not_each_wait_it_out(relay):
+    async def answers():
+        with contextlib.suppress(StoreUnavailableError):
+            return await client.list_runs() == []
+
+    with Store(relay.url, timeout=0.3) as store:
+        async with Engine(store, work=False) as client:
+            # As behind a pooler, which greets whether or not it has a server.
+            relay.on_request = lambda data: "stop reading" if data.startswith(b"Q") else None
+            calls = [client.get_run("x") for _ in range(40)]
+            errors = await asyncio.gather(*calls, return_exceptions=True)
+            assert all(isinstance(each, StoreUnavailableError) for each in errors)
+            assert sum(b"pg_backend_pid" in data for data in relay.sent) < 20
+            relay.on_request = lambda data: None
+            await until(answers)
 
 
 @pytest.mark.parametrize("code", ["08006", "08007", "40003"])

@@ -1,6 +1,7 @@
 """The connections of one open store: made when a thread needs one, and kept for the next."""
 
 import contextlib
+import copy
 import os
 import threading
 import time
@@ -20,6 +21,8 @@ T = TypeVar("T")
 _MOST_AT_REST = 8
 _FRESH_FOR_S = 0.002  # a connection that was in use so lately is not checked
 _FAREWELL_S = 0.5
+_SLOW_FAILURE_S = 1.0
+_FAILURE_STANDS_FOR_S = 1.0
 
 _ROLLBACK = command("ROLLBACK")
 _HOLD = command("SELECT pg_advisory_lock_shared($1::bigint)")
@@ -39,6 +42,7 @@ class Pool:
         self.life_lock = int.from_bytes(os.urandom(8), signed=True)
         self._lock = threading.Lock()
         self._at_rest: list[tuple[Link, float]] = []
+        self._slow_failure: tuple[Exception, float] | None = None  # and until when it stands
 
     def run(self, work: Callable[[Transaction], T]) -> T:
         """Raises a `StoreError` for whatever the connection suffers."""
@@ -73,8 +77,25 @@ class Pool:
             self._give_back(link)
 
     def connect(self) -> Link:
-        """A connection that is the caller's to close."""
+        """A connection that is the caller's to close.
+
+        A slow failure also answers the calls that queued behind it, or the last of them would
+        wait out a timeout for each of the others.
+        """
         self.require_open()
+        began, failure = time.monotonic(), self._slow_failure
+        if failure is not None and began < failure[1]:
+            raise copy.copy(failure[0])
+        try:
+            link = self._connect()
+        except (NotConnected, Lost) as error:
+            if (now := time.monotonic()) - began >= min(_SLOW_FAILURE_S, self.timeout_s):
+                self._slow_failure = copy.copy(error), now + _FAILURE_STANDS_FOR_S
+            raise
+        self._slow_failure = None
+        return link
+
+    def _connect(self) -> Link:
         try:
             link = Link(self.address, self.timeout_s, self.closed)
         except NotConnected:
