@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from outlast import Engine, Limit, current_step, workflow
+from outlast import Engine, Limit, StoreUnavailableError, current_step, workflow
 from outlast.admission import RedisAdmission
 from outlast.stores import PostgresStore
 from outlast.transports import RedisTransport
@@ -93,8 +93,14 @@ async def main(postgres_url, redis_url):
         lease=LEASE_S,
         max_runs=50,
     )
-    async with engine:
-        await asyncio.to_thread(os.read, 0, 1)
+    while True:
+        try:
+            await engine.open()
+            break
+        except StoreUnavailableError:  # it may start just as PostgreSQL crashes
+            await asyncio.sleep(0.1)
+    await asyncio.to_thread(os.read, 0, 1)
+    await engine.close()
 
 
 if __name__ == "__main__":
