@@ -272,6 +272,24 @@ async def test_waiting_runs_leave_memory_and_keep_their_order(timed_store, api):
     assert api.calls == ["holder", *range(10)]
 
 
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("admission", "loads"), [(None, 0), (MemoryAdmission(), 1)])
+async def test_a_waiting_run_is_soon_replayed_only_if_the_backend_may_forget_it(
+    timed_store, clock, api, admission, loads
+):
+    calling = api.workflow()
+    async with Engine(timed_store, workflows=[calling], limits=ONE, admission=admission) as engine:
+        await api.held_by(engine, calling)
+        await engine.start(calling, ["next"], id="next")
+        await waits_for(engine, "next", "limit")
+        await put_away(engine, "next")
+        clock.now += 20
+        await engine.resume_due_timers()
+        assert timed_store.loads == loads
+        api.open.set()
+        await completes(engine, "next")
+
+
 def put_away(engine, run_id):
     """As happens by itself after two seconds."""
     worker = engine._open_session().worker

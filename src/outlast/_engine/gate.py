@@ -23,6 +23,8 @@ from outlast.stores.contract import StoredRun
 
 # A backend may have lost a ticket, so it is shown again, at growing intervals.
 _ASK_AGAIN_RANGE_S = (10.0, 600.0)
+# Each time costs a replay. A durable backend needs it only if two wake-ups in a row were lost.
+_ASK_DURABLE_AGAIN_RANGE_S = (300.0, 3_600.0)
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +51,8 @@ class Gate:
         self._facilities = facilities
         self._limiter = limiter
         self._run = run
+        is_durable = facilities.settings.admission.durable
+        self._ask_again_range_s = _ASK_DURABLE_AGAIN_RANGE_S if is_durable else _ASK_AGAIN_RANGE_S
         self._on_change = on_change
         self._own: _Line | None = None  # for the run's place
         if definition.concurrency is not None:
@@ -78,7 +82,7 @@ class Gate:
 
     def ask_again_at(self, now: float) -> float:
         since = max(line.ticket.since for line in self._waiting.values() if line.ticket)
-        shortest_s, longest_s = _ASK_AGAIN_RANGE_S
+        shortest_s, longest_s = self._ask_again_range_s
         return now + min(max(now - since, shortest_s), longest_s)
 
     def admits(self, call: StepCall) -> bool:
@@ -237,7 +241,8 @@ class Gate:
 
     def _set_alarm(self) -> None:
         if self._alarm is None:
-            self._alarm = self._facilities.runtime.set_alarm(_ASK_AGAIN_RANGE_S[0], self._ask_again)
+            delay_s = self._ask_again_range_s[0]
+            self._alarm = self._facilities.runtime.set_alarm(delay_s, self._ask_again)
 
     def _ask_again(self) -> None:
         self._alarm = None

@@ -42,6 +42,9 @@ class Admission(ABC):
     reached raises an `OutlastError`, and is asked again.
     """
 
+    durable: bool = False
+    """True if it never forgets a ticket, so that waiting runs need seldom ask again."""
+
     @abstractmethod
     async def acquire(
         self, access: StoreAccess, name: str, limit: Limit, ticket: Ticket

@@ -14,6 +14,8 @@ from outlast.stores.notes import after
 class DatabaseAdmission(AdmissionByRules):
     """The default. It shares the engine's commits, and is as durable as the runs are."""
 
+    durable = True
+
     async def _decide(self, access: StoreAccess, name: str, rule: Rule) -> Decision:
         return await access.edit(lambda desk: rule(desk.notes, desk.now), topic_of(name))
 
