@@ -8,7 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 demo: .venv/core.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
 
+# Tests start hundreds of processes. Where Python writes no bytecode, each would compile the package.
 test: .venv/dev.stamp
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 lint: .venv/dev.stamp

@@ -55,7 +55,11 @@ async def test_a_killed_workers_run_moves_at_once_though_its_forked_child_lives(
     await at_gate(tmp_path)
     victim.kill()
     victim.wait()
-    assert not (await client.get_run(run.id)).served
+
+    async def is_unserved():  # PostgreSQL takes a moment to see that the connection has closed
+        return not (await client.get_run(run.id)).served
+
+    await until(is_unserved)
     await start_worker(lease="1h")
     await at_gate(tmp_path, 2)
 
