@@ -4,7 +4,6 @@ Each is safe to repeat, since a crash may fall between its write and its record.
 """
 
 import asyncio
-import logging
 from functools import partial
 
 from outlast._engine import events, messages, repair
@@ -29,8 +28,6 @@ from outlast._workflow.calls import ChildCall, StepCall
 from outlast.stores.contract import Follow, Send, StoredRun
 
 _PASSING = (StoreUnavailableError, StoreFullError, CommitUnknownError, EngineClosedError)
-
-logger = logging.getLogger("outlast")
 
 
 async def carry_out(

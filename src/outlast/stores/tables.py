@@ -32,6 +32,25 @@ class Head:
     result: str | None = None
     ties: Ties = NO_TIES  # stored as `ties.to_text()`, and read with `read_ties`
 
+    def key_and_changing(self) -> tuple[object, ...]:
+        """The key, then the fields that change, as they are stored."""
+        return (
+            self.key,
+            self.status.value,
+            self.version,
+            self.updated_at,
+            self.owner,
+            self.epoch,
+            self.ready,
+            self.wake_at,
+            self.mail_count,
+            self.mail_consumed,
+            self.crashes,
+            self.detail,
+            self.result,
+            None if self.ties is NO_TIES else self.ties.to_text(),
+        )
+
 
 class Tables(Protocol):
     """Of the batch's namespace."""

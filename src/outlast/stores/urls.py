@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from outlast._model.errors import InvalidOptionError
 from outlast.stores.contract import StateStore
-from outlast.stores.sqlite.store import Setup, SqliteStore
+from outlast.stores.sqlite.store import Setup, SqliteStore, check_setup
 
 DEFAULT_PATH = "outlast.db"
 _FORMS = (
@@ -31,8 +31,7 @@ def store_at(
 
     A database server keeps its own time, unless `clock` is `virtual`.
     """
-    if setup not in ("always", "if-empty", "never"):
-        raise InvalidOptionError(f'setup is {setup!r}. Give "always", "if-empty" or "never".')
+    check_setup(setup)
     if url is None:
         url = os.environ.get("OUTLAST_URL", "").strip() or DEFAULT_PATH
     if not isinstance(url, str | os.PathLike):

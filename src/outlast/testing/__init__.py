@@ -1,7 +1,8 @@
 """Test workflows on the production engine, under virtual time. It needs no test runner."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+from outlast.testing._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from outlast._model.history import parse_run_history
@@ -59,11 +60,4 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES[name], __name__), name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -33,7 +33,7 @@ from outlast.stores.postgres.statements import command
 from outlast.stores.postgres.transacting import Transactor
 from outlast.stores.postgres.transaction import Transaction
 from outlast.stores.postgres.watcher import Watcher
-from outlast.stores.sqlite.store import Setup
+from outlast.stores.sqlite.store import Setup, check_setup
 
 T = TypeVar("T")
 
@@ -69,8 +69,7 @@ class PostgresStore(StateStore):
     ) -> None:
         self._address = Address(url, schema)
         self.schema = self._address.schema
-        if setup not in ("always", "if-empty", "never"):
-            raise InvalidOptionError(f'setup is {setup!r}. Give "always", "if-empty" or "never".')
+        check_setup(setup)
         self._setup = setup
         self._timeout_s = to_seconds(timeout, "timeout")
         if self._timeout_s < 0.1:

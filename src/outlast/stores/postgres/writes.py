@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
-from outlast._model.ties import NO_TIES
 from outlast.stores.contract import Advance, Batch, Outcome, Verdict
 from outlast.stores.planning import Plan
 from outlast.stores.postgres import mailboxes
 from outlast.stores.postgres.clock import Clock, time_or
 from outlast.stores.postgres.locks import CHANGING
 from outlast.stores.postgres.schema import NAME, TOUCHED, name_of
-from outlast.stores.postgres.statements import Row, Statement, array, columns
+from outlast.stores.postgres.statements import Statement, array, columns
 from outlast.stores.postgres.tables import PostgresTables
 from outlast.stores.postgres.transaction import Transaction, lock_timeout_ms, milliseconds
-from outlast.stores.tables import Head
 
 _CHANGING_ARRAYS = """$1::bigint[], $2::text[], $3::text[], $4::float8[], $5::text[], $6::bigint[],
     $7::boolean[], $8::float8[], $9::bigint[], $10::bigint[], $11::integer[], $12::text[],
@@ -119,7 +117,14 @@ def create_runs(transaction: Transaction, plan: Plan, namespace: str, patience_s
 
 def new_runs(plan: Plan, namespace: str) -> list[object]:
     rows = [
-        (*_changing(head), head.id, head.workflow, head.priority, head.parent, array(start.tags))
+        (
+            *head.key_and_changing(),
+            head.id,
+            head.workflow,
+            head.priority,
+            head.parent,
+            array(start.tags),
+        )
         for head, start in plan.created.items()
     ]
     return [*columns(rows), namespace]
@@ -136,7 +141,9 @@ def remove(transaction: Transaction, plan: Plan, namespace: str) -> None:
 def update(transaction: Transaction, plan: Plan, tables: PostgresTables, clock: Clock) -> None:
     """Commit with the same message, since it may lock mailboxes."""
     if plan.changed:
-        transaction.queue(_UPDATE_RUNS, *columns([_changing(head) for head in plan.changed]))
+        transaction.queue(
+            _UPDATE_RUNS, *columns([head.key_and_changing() for head in plan.changed])
+        )
     if plan.pages:
         transaction.queue(_INSERT_PAGES, *columns(plan.pages))
     if plan.mail:
@@ -146,22 +153,3 @@ def update(transaction: Transaction, plan: Plan, tables: PostgresTables, clock: 
         transaction.queue(_INSERT_MAIL, clock.given(), *columns(mail))
     if plan.consumed:
         transaction.queue(_CONSUME_MAIL, *columns(plan.consumed))
-
-
-def _changing(head: Head) -> Row:
-    return (
-        head.key,
-        head.status.value,
-        head.version,
-        head.updated_at,
-        head.owner,
-        head.epoch,
-        head.ready,
-        head.wake_at,
-        head.mail_count,
-        head.mail_consumed,
-        head.crashes,
-        head.detail,
-        head.result,
-        None if head.ties is NO_TIES else head.ties.to_text(),
-    )

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
 from outlast._model.journal import to_json
@@ -46,6 +46,11 @@ _PRAGMAS = f"{DURABLE}; PRAGMA temp_store = MEMORY"
 # While someone else holds the write lock nobody can renew a lease. After such a wait, the other
 # workers get this long to do so.
 _LOCKED_OUT_S = 0.5
+
+
+def check_setup(setup: object) -> None:
+    if setup not in get_args(Setup):
+        raise InvalidOptionError(f'setup is {setup!r}. Give "always", "if-empty" or "never".')
 
 
 class SqliteStore(StateStore):

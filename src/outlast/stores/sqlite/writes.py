@@ -2,11 +2,10 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from outlast._model.errors import StoreError
 from outlast._model.journal import to_json
-from outlast._model.ties import NO_TIES, read_ties
+from outlast._model.ties import read_ties
 from outlast.stores.contract import Advance, Batch, Committed, Start, Verdict, Write
 from outlast.stores.planning import Plan
 from outlast.stores.sqlite.connection import execute_rows
@@ -126,7 +125,16 @@ def _carry_out(db: sqlite3.Connection, plan: Plan, namespace: str, now: float) -
         db.execute(_CLEAR_JOURNALS, (to_json(plan.cleared),))
     if plan.created:
         runs = [
-            (*_columns(h), namespace, h.id, h.workflow, h.priority, h.parent, to_json(s.tags), now)
+            (
+                *h.key_and_changing(),
+                namespace,
+                h.id,
+                h.workflow,
+                h.priority,
+                h.parent,
+                to_json(s.tags),
+                now,
+            )
             for h, s in plan.created.items()
         ]
         execute_rows(db, _INSERT_RUNS, runs)
@@ -135,7 +143,7 @@ def _carry_out(db: sqlite3.Connection, plan: Plan, namespace: str, now: float) -
         tags = [(tag, head.key) for head, start in plan.created.items() for tag in start.tags]
         execute_rows(db, "INSERT OR IGNORE INTO outlast_tags {rows}", tags)
     if plan.changed:
-        execute_rows(db, _UPDATE_RUNS, [_columns(head) for head in plan.changed])
+        execute_rows(db, _UPDATE_RUNS, [head.key_and_changing() for head in plan.changed])
     if plan.pages:
         if any(number >> PAGE_BITS for _, number, _ in plan.pages):
             raise StoreError(f"A run's journal holds at most {1 << PAGE_BITS:,} writes.")
@@ -146,22 +154,3 @@ def _carry_out(db: sqlite3.Connection, plan: Plan, namespace: str, now: float) -
         execute_rows(db, "INSERT INTO outlast_mail {rows}", mail)
     if plan.consumed:
         execute_rows(db, _CONSUME_MAIL, plan.consumed)
-
-
-def _columns(head: Head) -> tuple[Any, ...]:
-    return (
-        head.key,
-        head.status.value,
-        head.version,
-        head.updated_at,
-        head.owner,
-        head.epoch,
-        int(head.ready),
-        head.wake_at,
-        head.mail_count,
-        head.mail_consumed,
-        head.crashes,
-        head.detail,
-        head.result,
-        None if head.ties is NO_TIES else head.ties.to_text(),
-    )
