@@ -1,6 +1,30 @@
 """Stores for large payloads."""
 
-from outlast.blobs.contract import BlobStore
-from outlast.blobs.memory import MemoryBlobStore
+from typing import TYPE_CHECKING
 
-__all__ = ["BlobStore", "MemoryBlobStore"]
+from outlast.blobs.contract import BlobStore
+from outlast.blobs.file import FileBlobStore
+from outlast.blobs.memory import MemoryBlobStore
+from outlast.blobs.names import encode_file_name
+from outlast.blobs.sqlite import SqliteBlobStore
+
+if TYPE_CHECKING:
+    from outlast.blobs.postgres import PostgresBlobStore
+
+__all__ = [
+    "BlobStore",
+    "FileBlobStore",
+    "MemoryBlobStore",
+    "PostgresBlobStore",
+    "SqliteBlobStore",
+    "encode_file_name",
+]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name != "PostgresBlobStore":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from outlast.blobs.postgres import PostgresBlobStore
+
+        return PostgresBlobStore

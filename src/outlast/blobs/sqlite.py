@@ -1,0 +1,130 @@
+"""Blobs in a table of a SQLite file, which may be the one that holds an engine's runs."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from outlast._model.errors import StoreError
+from outlast._model.limits import printable
+from outlast.blobs.crew import NoWayBack
+from outlast.blobs.threaded import ThreadedBlobStore, check_version, resolved
+from outlast.stores.sqlite.connection import DURABLE, Connection, connect
+
+_VERSION = 1
+_TABLES = (
+    "CREATE TABLE outlast_blobs (key BLOB NOT NULL PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE TABLE outlast_blobs_schema (version INTEGER NOT NULL)",
+    f"INSERT INTO outlast_blobs_schema VALUES ({_VERSION})",
+)
+_HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_blobs_schema'"
+
+
+class SqliteBlobStore(ThreadedBlobStore):
+    """Blobs in a file that the processes of one machine may share. The first write creates it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = resolved(path, "database")
+        super().__init__(partial(_Database, self.path), threads=1)
+
+    def __repr__(self) -> str:
+        return f"SqliteBlobStore({str(self.path)!r})"
+
+
+class _Database:
+    """For one reading thread and one writing thread at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._where = f'"{printable(str(path))}"'
+        self._lock = threading.Lock()
+        self._connections: dict[str, Connection] = {}
+        self._is_durable = False
+
+    def read(self, key: bytes) -> bytes | None:
+        def select(db: sqlite3.Connection) -> bytes | None:
+            if not self._has_tables(db):
+                return None
+            rows = db.execute("SELECT data FROM outlast_blobs WHERE key = ?", (key,)).fetchall()
+            return rows[0][0] if rows else None
+
+        if "reader" not in self._connections and not self._exists():
+            return None
+        return self._connection("reader").run(select, "BEGIN")
+
+    # SQLite does not sync a commit that changes no page. But what such a commit finds may be the
+    # work of a process that died before its own sync, so both of these always change one.
+
+    def write(self, key: bytes, data: bytes, no_way_back: NoWayBack) -> None:
+        def replace(db: sqlite3.Connection) -> None:
+            if not self._has_tables(db):
+                for statement in _TABLES:
+                    db.execute(statement)
+            db.execute("INSERT OR REPLACE INTO outlast_blobs VALUES (?, ?)", (key, data))
+
+        self._change(replace, no_way_back)
+
+    def delete(self, key: bytes, no_way_back: NoWayBack) -> None:
+        def remove(db: sqlite3.Connection) -> None:
+            if self._has_tables(db):
+                db.execute("INSERT OR IGNORE INTO outlast_blobs VALUES (?, x'')", (key,))
+                db.execute("DELETE FROM outlast_blobs WHERE key = ?", (key,))
+
+        if self._is_durable or self._exists():
+            self._change(remove, no_way_back)
+
+    def close(self) -> None:
+        with self._lock:
+            connections = list(self._connections.values())
+        for connection in connections:
+            connection.close()
+
+    def _change(self, work: Callable[[sqlite3.Connection], None], no_way_back: NoWayBack) -> None:
+        def transaction(db: sqlite3.Connection) -> None:
+            work(db)
+            no_way_back()
+
+        writer = self._connection("writer")
+        if not self._is_durable:
+            # Look before writing anything, so that a file that is refused stays as it was.
+            writer.run(self._has_tables, "BEGIN")
+            mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
+            if mode != [("wal",)]:
+                raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
+            writer.run(lambda db: db.executescript(DURABLE))
+            self._is_durable = True
+        writer.run(transaction, "BEGIN IMMEDIATE")
+
+    def _connection(self, role: str) -> Connection:
+        with self._lock:
+            if role not in self._connections:
+                self._exists()
+                db = connect(self._path.as_uri(), self._where)
+                self._connections[role] = Connection(db, self._where)
+            return self._connections[role]
+
+    def _exists(self) -> bool:
+        """A path that cannot be a database is refused."""
+        try:
+            if self._path.is_dir():
+                raise StoreError(f"{self._where} is a folder. Give the path of a database file.")
+            if not self._path.parent.is_dir():
+                raise StoreError(f"The folder of {self._where} does not exist. Create it first.")
+            # SQLite takes a file of one byte for an empty database, and would overwrite it.
+            if self._path.stat().st_size == 1:
+                raise StoreError(f"{self._where} is not an Outlast database. Give another path.")
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
+        return True
+
+    def _has_tables(self, db: sqlite3.Connection) -> bool:
+        """A newer format is refused."""
+        if not db.execute(_HAS_TABLES).fetchall():
+            return False
+        versions = db.execute("SELECT version FROM outlast_blobs_schema").fetchall()
+        check_version([version for (version,) in versions], _VERSION, self._where)
+        return True
