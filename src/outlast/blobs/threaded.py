@@ -34,7 +34,7 @@ class _Session:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        weakref.finalize(self, backend.close)
+        self.finalizer = weakref.finalize(self, backend.close)
 
 
 class _InThisProcess:
@@ -87,7 +87,9 @@ class ThreadedBlobStore(BlobStore):
         here = self._here()
         crew = here.readers if changing is None else here.writers
         with here.lock:
-            session = here.session = here.session or _Session(self._new_backend())
+            session = here.session
+            if session is None or not session.finalizer.alive:  # as in a late exit handler
+                session = here.session = _Session(self._new_backend())
             job = crew.submit(lambda last: work(session.backend, last), changing)
         return await outcome(job)
 
