@@ -1,0 +1,102 @@
+"""Plain data: an item, its answer, and what an outbox says about them. Times are Unix seconds."""
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, TypeAlias
+
+Cause: TypeAlias = Literal["silence", "in_progress", "failure", "refusal", "age"]
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    SENDING = "sending"
+    SENT = "sent"
+    STUCK = "stuck"
+
+
+UNSENT = (State.WAITING, State.SENDING, State.STUCK)
+
+
+class Outcome(StrEnum):
+    """What came of `cancel`, `discard`, `retry` or `approve`."""
+
+    CANCELLED = "cancelled"
+    DISCARDED = "discarded"
+    DISCARDED_MAY_EXIST = "discarded_may_exist"  # on the server
+    RELEASED = "released"
+    # With these, nothing was changed.
+    IN_FLIGHT = "in_flight"
+    ALREADY_SENT = "already_sent"
+    NOT_FOUND = "not_found"
+    NOT_STUCK = "not_stuck"
+    NEEDS_APPROVAL = "needs_approval"
+    NEEDS_RETRY = "needs_retry"
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What the server said, without its cookies. Header names are in lower case."""
+
+    status: int
+    headers: dict[str, str] = field(default_factory=dict)
+    content: bytes = field(default=b"", repr=False)
+    truncated: bool = False  # the content was too long to keep, or broke off
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+    def json(self) -> Any:
+        return json.loads(self.content)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Item:
+    """One request and how far it has got. The request's content is kept beside it."""
+
+    key: str
+    method: str
+    url: str
+    relative: bool = False  # it was written as a path, so it goes to the sending client's host
+    headers: dict[str, str] = field(default_factory=dict)
+    order_key: str | None = None
+    digest: str  # of all the above but the key, and of the content
+    written_at: float
+    position: int = 0  # given by the store, in the order of writing
+
+    state: State = State.WAITING
+    touched: bool = False  # an attempt has begun, so the server may have it
+    token: str | None = None  # of the claim
+    changed_at: float
+    # Waiting: its next try. Sending: its claim goes stale. Sent: it is pruned. Stuck: never.
+    due_at: float | None
+    aged_from: float  # its writing, or its approval
+    approve_after_s: float  # the writer's, which no other sender can lengthen
+
+    tries: int = 0
+    attempts: int = 0  # those tries that the server failed or refused
+    cause: Cause | None = None  # of the last setback
+    cause_since: float | None = None
+    reason: str | None = None  # the same, for people
+    answer: Answer | None = None  # the latest
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.state is State.STUCK and self.cause == "age"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """What this call has sent, and what is left in the whole outbox, whoever wrote it."""
+
+    sent: int
+    waiting: int
+    sending: int
+    stuck: int
+    next_due_at: float | None  # None if nothing will move by itself
+
+    @property
+    def done(self) -> bool:
+        """Whether the server has every item."""
+        return not (self.waiting or self.sending or self.stuck)

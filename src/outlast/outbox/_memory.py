@@ -1,0 +1,30 @@
+"""The outbox's store in memory: the SQL of the file, with no file and no thread."""
+
+import weakref
+from typing import TypeVar
+
+from outlast.outbox import _tables
+from outlast.outbox._sql_store import SqlOutboxStore, Work
+from outlast.stores.sqlite.connection import Connection, connect
+
+T = TypeVar("T")
+
+_WHERE = "The outbox in memory"
+
+
+class MemoryOutboxStore(SqlOutboxStore):
+    """Lasts as long as this object, which outboxes on any threads may share. No call suspends."""
+
+    def __init__(self) -> None:
+        self._connection = Connection(connect(":memory:", _WHERE), _WHERE)
+        weakref.finalize(self, self._connection.close)
+        self._connection.run(lambda db: _tables.create(db, _WHERE), "BEGIN")
+
+    async def _read(self, work: Work[T]) -> T:
+        return self._connection.run(work)
+
+    async def _write(self, work: Work[T]) -> T:
+        return self._connection.run(work, "BEGIN")
+
+    async def close(self) -> None:
+        """The items stay."""
