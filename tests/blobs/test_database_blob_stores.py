@@ -14,6 +14,8 @@ from tests.support.postgres import Relay, held_at, wait_until_blocked
 from tests.support.services import connect, split_schema, with_schema
 from tests.support.waiting import until
 
+MIB = 2**20
+
 
 def store_at(url):
     if url.startswith("sqlite"):
@@ -158,6 +160,34 @@ async def test_postgres_rolls_back_a_write_that_was_given_up(postgres_url):
             delete.cancel()
         await threads_end()
         assert await store.read("key") is None
+
+
+async def test_postgres_keeps_a_large_value_in_parts_and_misses_none(postgres_url):
+    async with PostgresBlobStore(postgres_url) as store:
+        for size in (2 * MIB + 1, MIB - 1, MIB):
+            value = (bytes(range(251)) * 9000)[:size]
+            await store.write("key", value)
+            assert await store.read("key") == value
+        with outsider(postgres_url) as db:
+            db.execute("DELETE FROM outlast_blobs WHERE part = 1")
+        with pytest.raises(StoreError, match="lost a part"):
+            await store.read("key")
+
+
+async def test_postgres_reads_all_parts_from_one_value(postgres_url):
+    def overwrite_before_the_second_part(request):
+        if b",E'1')" in request:
+            with outsider(postgres_url) as db:
+                overwritten.append(db.execute("UPDATE outlast_blobs SET data = 'new'").rowcount)
+
+    overwritten, value = [], bytes(MIB) + b"old"
+    with Relay(postgres_url) as relay:
+        async with PostgresBlobStore(postgres_url) as store:
+            await store.write("key", value)
+        relay.on_request = overwrite_before_the_second_part
+        async with PostgresBlobStore(relay.url) as store:
+            assert await store.read("key") == value
+    assert overwritten == [2]
 
 
 async def test_postgres_outages_are_told_apart_and_pass(postgres_url):

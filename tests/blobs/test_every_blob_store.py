@@ -31,8 +31,8 @@ def run_elsewhere(*calls):
 
 
 async def test_any_text_is_a_key(store):
-    keys = ["", "\0", "a\0b", "a\0c", "\ud83d", "\ud83d\ude00", "\U0001f600", "'; --", "$1", "@"]
-    keys += ["1", "01", "1.0", "".join(map(chr, range(0x10000, 0x10000 + 4096)))]
+    keys = ["", "\0", "a\0b", "a\0c", "\ud83d", "\ud83e", "\ud83d\ude00", "\U0001f600", "'; --"]
+    keys += ["$1", "@", "1", "01", "1.0", "".join(map(chr, range(0x10000, 0x10000 + 4096)))]
     for number, key in enumerate(keys):
         await store.write(key, bytes([number]))
     assert [(await store.read(key))[0] for key in keys] == list(range(len(keys)))

@@ -5,7 +5,7 @@ import hashlib
 from functools import partial
 
 from outlast._model.durations import Duration, to_seconds
-from outlast._model.errors import InvalidOptionError
+from outlast._model.errors import InvalidOptionError, StoreError
 from outlast.blobs.crew import NoWayBack
 from outlast.blobs.threaded import ThreadedBlobStore, check_version
 from outlast.stores.postgres.address import Address
@@ -13,15 +13,21 @@ from outlast.stores.postgres.contact import Contact
 from outlast.stores.postgres.errors import NotConnected, at_opening
 from outlast.stores.postgres.pool import Pool
 from outlast.stores.postgres.statements import Statement, command
-from outlast.stores.postgres.transaction import Transaction, milliseconds
+from outlast.stores.postgres.transaction import BEGIN_SNAPSHOT, Transaction, milliseconds
 
 _VERSION = 1
+# A value is rows of this size and one that is shorter, which keeps each statement and copy small.
+_PART_BYTES = 1024 * 1024
 _THREADS = 4  # for reads, and as many for writes; each may have a connection
 
 _TABLES = (
     # By its key's SHA-256, since a long key would not fit into a row of an index.
     """CREATE TABLE @outlast_blobs (
-        digest bytea PRIMARY KEY, key bytea NOT NULL, data bytea NOT NULL
+        digest bytea NOT NULL,
+        part integer NOT NULL,
+        key bytea NOT NULL,
+        data bytea NOT NULL,
+        PRIMARY KEY (digest, part)
     )""",
     "CREATE TABLE @outlast_blobs_schema (version integer PRIMARY KEY)",
     f"INSERT INTO @outlast_blobs_schema VALUES ({_VERSION})",
@@ -34,11 +40,15 @@ _HAS_TABLES = command(
 _VERSIONS = command("SELECT version FROM @outlast_blobs_schema")
 _TAKE_TURN = command("SELECT pg_advisory_xact_lock($1::bigint)")
 _LIMIT_PAUSES = command("SELECT set_config('idle_in_transaction_session_timeout', $1::text, true)")
-_READ = Statement("SELECT data FROM @outlast_blobs WHERE digest = decode($1::text, 'base64')")
-_WRITE = Statement(
+_READ = Statement(
+    """SELECT data FROM @outlast_blobs
+    WHERE digest = decode($1::text, 'base64') AND part = $2::integer"""
+)
+_INSERT = Statement(
     """INSERT INTO @outlast_blobs VALUES (
-        decode($1::text, 'base64'), decode($2::text, 'base64'), decode($3::text, 'base64')
-    ) ON CONFLICT (digest) DO UPDATE SET data = excluded.data"""
+        decode($1::text, 'base64'), $2::integer,
+        decode($3::text, 'base64'), decode($4::text, 'base64')
+    )"""
 )
 _DELETE = Statement("DELETE FROM @outlast_blobs WHERE digest = decode($1::text, 'base64')")
 
@@ -71,27 +81,37 @@ class _Table:
         self._has_tables = False
 
     def read(self, key: bytes) -> bytes | None:
+        digest = _digest(key)
+
         def select(transaction: Transaction) -> bytes | None:
             versions = transaction.queue(_VERSIONS)
-            rows = transaction.ask(_READ, _digest(key))
+            rows = transaction.ask(_READ, digest, 0)
             self._check(versions)
-            return rows[0][0] if rows else None
+            if not rows or len(rows[0][0]) < _PART_BYTES:
+                return rows[0][0] if rows else None
+            transaction.begin(BEGIN_SNAPSHOT)  # anew, so that all parts are of one value
+            parts: list[bytes] = []
+            while rows := transaction.ask(_READ, digest, len(parts)):
+                parts.append(rows[0][0])
+            if parts and len(parts[-1]) == _PART_BYTES:
+                raise StoreError(f"{self._where} has lost a part of a blob. Restore a backup.")
+            return b"".join(parts) if parts else None
 
         return self._pool.read(select) if self._find_tables() else None
 
     def write(self, key: bytes, data: bytes, no_way_back: NoWayBack) -> None:
         if not self._find_tables():
             self._pool.read(self._create_tables)  # which is safe to repeat
-        self._change(key, no_way_back, _WRITE, _text(key), _text(data))
+        self._replace(key, data, no_way_back)
 
     def delete(self, key: bytes, no_way_back: NoWayBack) -> None:
         if self._find_tables():
-            self._change(key, no_way_back, _DELETE)
+            self._replace(key, None, no_way_back)
 
     def close(self) -> None:
         self._pool.close()
 
-    def _change(self, key: bytes, no_way_back: NoWayBack, change: Statement, *values: str) -> None:
+    def _replace(self, key: bytes, data: bytes | None, no_way_back: NoWayBack) -> None:
         digest = _digest(key)
 
         def work(transaction: Transaction) -> None:
@@ -99,7 +119,13 @@ class _Table:
             # gave up cannot take effect after a later one, however long the network held it.
             self._begin(transaction, "blob", digest)
             versions = transaction.queue(_VERSIONS)
-            transaction.ask(change, digest, *values)
+            transaction.queue(_DELETE, digest)
+            if data is None:
+                transaction.send()
+            else:
+                for number, start in enumerate(range(0, len(data) + 1, _PART_BYTES)):
+                    part = data[start : start + _PART_BYTES]
+                    transaction.ask(_INSERT, digest, number, _text(key), _text(part))
             self._check(versions)
             no_way_back()
             transaction.commit()

@@ -19,6 +19,8 @@ _TABLES = (
     "CREATE TABLE outlast_blobs_schema (version INTEGER NOT NULL)",
     f"INSERT INTO outlast_blobs_schema VALUES ({_VERSION})",
 )
+# Values go through `blobopen`. A parameter or a row is copied under the GIL, which stalls the loop.
+_MAKE_ROOM = "INSERT OR REPLACE INTO outlast_blobs VALUES (?, zeroblob(?))"
 _HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_blobs_schema'"
 
 
@@ -47,8 +49,11 @@ class _Database:
         def select(db: sqlite3.Connection) -> bytes | None:
             if not self._has_tables(db):
                 return None
-            rows = db.execute("SELECT data FROM outlast_blobs WHERE key = ?", (key,)).fetchall()
-            return rows[0][0] if rows else None
+            rows = db.execute("SELECT rowid FROM outlast_blobs WHERE key = ?", (key,)).fetchall()
+            if not rows:
+                return None
+            with db.blobopen("outlast_blobs", "data", rows[0][0], readonly=True) as blob:
+                return blob.read()
 
         if "reader" not in self._connections and not self._exists():
             return None
@@ -62,7 +67,9 @@ class _Database:
             if not self._has_tables(db):
                 for statement in _TABLES:
                     db.execute(statement)
-            db.execute("INSERT OR REPLACE INTO outlast_blobs VALUES (?, ?)", (key, data))
+            row = db.execute(_MAKE_ROOM, (key, len(data))).lastrowid or 0
+            with db.blobopen("outlast_blobs", "data", row) as blob:
+                blob.write(data)
 
         self._change(replace, no_way_back)
 
