@@ -1,0 +1,227 @@
+"""`IdempotencyMiddleware` around FastAPI, and at the level of ASGI's messages."""
+
+import asyncio
+import itertools
+from typing import Annotated, Any
+
+import anyio
+import httpx
+import pytest
+from fastapi import BackgroundTasks, Depends, FastAPI, Request
+from fastapi.responses import FileResponse, StreamingResponse
+
+from outlast.idempotency import (
+    HandlerError,
+    IdempotencyMiddleware,
+    current_request,
+    request_connection,
+)
+from outlast.idempotency.contract import RecordId
+from tests.idempotency.support import add_note, marks, notes, post
+
+ID = RecordId("ann", "k")
+WHOLE = {"type": "http.request", "body": b"{}"}
+GONE = {"type": "http.disconnect"}
+
+
+async def ann(scope):
+    return "ann"
+
+
+def wrapped(api, store, **options):
+    return IdempotencyMiddleware(api, store=store, owner=ann, **options)
+
+
+def client_of(app):
+    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test")
+
+
+async def call(app, incoming=(WHOLE, GONE), headers=(), on_send=None, **scope):
+    """Gives the messages that the app sent."""
+    incoming, sent = iter(incoming), []
+
+    async def receive():
+        return next(incoming)
+
+    async def send(message):
+        if on_send:
+            await on_send()
+        sent.append(message)
+
+    headers = [(b"idempotency-key", b"k"), *headers]
+    scope |= {"type": "http", "method": "POST", "path": "/", "query_string": b""}
+    await app({**scope, "headers": headers}, receive, send)
+    return sent
+
+
+async def test_every_kind_of_fastapi_handler_shares_the_commit(store):
+    api = FastAPI()
+    api.add_middleware(IdempotencyMiddleware, store=store, owner=ann)
+
+    @api.middleware("http")
+    async def outermost(request, call_next):
+        return await call_next(request)
+
+    @api.post("/async")
+    async def on_the_loop(note: dict):
+        await current_request().run(add_note, note["text"])
+        return {"share": 1 / note["parts"]}
+
+    @api.post("/thread")
+    def on_a_thread(note: dict):
+        add_note(current_request().connection(), note["text"])
+        return {"share": 1 / note["parts"]}
+
+    @api.post("/dependency")
+    def with_a_dependency(note: dict, db: Annotated[Any, Depends(request_connection)]):
+        add_note(db, note["text"])
+        return {"share": 1 / note["parts"]}
+
+    paths = ["/async", "/thread", "/dependency"]
+    async with client_of(api) as client:
+        for path in paths:
+            key = {"Idempotency-Key": path}
+            with pytest.raises(ZeroDivisionError):
+                await client.post(path, json={"text": "undone", "parts": 0}, headers=key)
+            for headers, expected in [(key, "200 stored"), (key, "200 replayed"), ({}, "200")]:
+                answer = await client.post(path, json={"text": path, "parts": 2}, headers=headers)
+                assert (marks(answer), answer.json()) == (expected, {"share": 0.5})
+    assert await notes(store) == [path for path in paths for _ in range(2)]
+
+
+async def test_more_requests_than_threads_get_through(sqlite):
+    api = FastAPI()
+
+    @api.post("/")
+    def create(db: Annotated[Any, Depends(request_connection)]) -> int:
+        add_note(db)
+        return 1
+
+    anyio.to_thread.current_default_thread_limiter().total_tokens = 2
+    async with client_of(wrapped(api, sqlite)) as client:
+        calls = [client.post("/", headers={"Idempotency-Key": str(n)}) for n in range(12)]
+        assert list(map(marks, await asyncio.gather(*calls))) == ["200 stored"] * 12
+
+
+async def test_a_stream_leaves_whole_after_the_commit_even_if_the_client_has_gone(memory):
+    api, states = FastAPI(), []
+
+    @api.post("/")
+    async def stream(request: Request):
+        async def chunks():
+            for chunk in "abc":
+                await current_request().run(add_note, chunk)
+                if not await request.is_disconnected():
+                    yield chunk
+
+        return StreamingResponse(chunks())
+
+    async def look():
+        states.append((await memory.read(ID)).record.state)
+
+    first, copy = await call(wrapped(api, memory), on_send=look), await call(wrapped(api, memory))
+    assert (first[1]["body"], copy[1]["body"], states) == (b"abc", b"abc", ["completed"] * 2)
+    assert await notes(memory) == ["a", "b", "c"]
+
+
+async def test_a_stream_that_breaks_or_never_ends_is_rolled_back(memory):
+    api, sources = FastAPI(), [itertools.repeat("x" * 40), (str(1 / n) for n in (1, 0))]
+
+    @api.post("/")
+    async def stream():
+        await current_request().run(add_note)
+        return StreamingResponse(sources.pop(0))
+
+    app = wrapped(api, memory, max_answer_bytes=100)
+    start, body = await call(app)
+    assert (start["status"], b"too large" in body["body"]) == (500, True)
+    with pytest.raises(ZeroDivisionError):
+        await call(app, on_send=pytest.fail)
+    assert (await notes(memory), (await memory.read(ID)).record) == ([], None)
+
+
+async def test_a_file_is_stored_as_its_bytes(memory, tmp_path):
+    (tmp_path / "receipt").write_bytes(b"paid")
+    app = wrapped(FileResponse(tmp_path / "receipt"), memory)
+    await call(app, extensions={"http.response.pathsend": {}})
+    assert (await memory.read(ID)).record.answer.body == b"paid"
+
+
+async def test_background_tasks_follow_the_answer_once_and_outside_its_transaction(memory):
+    api, events = FastAPI(), []
+
+    async def afterwards(db):
+        events.append("background")
+        with pytest.raises(HandlerError, match="background task"):
+            add_note(db)
+        with pytest.raises(HandlerError, match="background task"):
+            await current_request().run(add_note)
+        raise ZeroDivisionError
+
+    @api.post("/")
+    async def create(tasks: BackgroundTasks):
+        await current_request().run(add_note)
+        tasks.add_task(afterwards, await request_connection())
+
+    async def note_sending():
+        events.append("sent")
+
+    with pytest.raises(ZeroDivisionError):
+        await call(wrapped(api, memory), on_send=note_sending)
+    assert (await call(wrapped(api, memory)))[0]["status"] == 200
+    assert (events, await notes(memory)) == (["sent", "sent", "background"], ["hi"])
+
+
+async def test_no_background_task_follows_a_commit_that_failed(memory, clock):
+    api, ran = FastAPI(), []
+
+    @api.post("/")
+    async def create(tasks: BackgroundTasks):
+        tasks.add_task(ran.append, "background")
+        clock.advance(601)
+        await post(memory, request={"path": "/", "body": b"{}"})
+
+    start, _ = await call(wrapped(api, memory, lease=600))
+    assert (start["status"], ran) == (409, [])
+
+
+async def test_a_client_that_leaves_in_mid_request_claims_nothing(memory):
+    assert await call(wrapped(pytest.fail, memory), [{**WHOLE, "more_body": True}, GONE]) == []
+    assert (await memory.read(ID)).record is None
+
+
+async def test_an_app_that_never_answers_frees_its_key(memory):
+    async def silent(scope, receive, send):
+        await current_request().run(add_note)
+
+    assert await call(wrapped(silent, memory)) == []
+    assert (await notes(memory), (await memory.read(ID)).record) == ([], None)
+
+
+async def test_a_large_body_is_refused_before_all_of_it_is_read(memory):
+    app = wrapped(pytest.fail, memory, max_body_bytes=5)
+    declared = await call(app, incoming=[], headers=[(b"content-length", b"6")])
+    endless = await call(app, incoming=[{**WHOLE, "more_body": True}] * 3)
+    assert [sent[0]["status"] for sent in (declared, endless)] == [413, 413]
+
+
+async def test_routes_can_require_a_key_or_be_skipped(memory):
+    def at(path):
+        return lambda scope: scope["path"] == path
+
+    async with client_of(wrapped(FastAPI(), memory, required=at("/a"), skip=at("/b"))) as client:
+        malformed = {"Idempotency-Key": "a b"}
+        cases = [("/a", {}), ("/c", {}), ("/c", malformed), ("/b", malformed)]
+        answers = [await client.post(path, headers=headers) for path, headers in cases]
+    assert list(map(marks, answers)) == ["400", "404", "400", "404"]
+
+
+async def test_shutdown_closes_the_store_that_the_middleware_made(tmp_path):
+    app = IdempotencyMiddleware(FastAPI(), url=tmp_path / "app.db", owner=ann)
+    await call(app)
+    assert (tmp_path / "app.db-wal").exists()
+    events = asyncio.Queue()
+    for name in ("startup", "shutdown"):
+        events.put_nowait({"type": f"lifespan.{name}"})
+    await app({"type": "lifespan"}, events.get, asyncio.Queue().put)
+    assert not (tmp_path / "app.db-wal").exists()
