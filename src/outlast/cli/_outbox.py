@@ -95,7 +95,7 @@ def _row(item: Item) -> tuple[str, ...]:
     elif item.state is State.WAITING and item.reason and item.due_at is not None:
         details.insert(0, f"Next try {_how_soon(item.due_at)}.")
     if item.order_key is not None and item.state is not State.SENT:
-        details.append(f'In the line "{item.order_key}".')
+        details.insert(0, f'In the line "{item.order_key}".')
     return (
         item.key,
         item.state,

@@ -165,7 +165,7 @@ def _in_words(error: BaseException) -> str:
             return f"{kind} (TLS: {getattr(cause, 'reason', None) or 'failed'})"
         if isinstance(cause, socket.gaierror):
             return f"{kind} (the host's name was not found)"
-        if isinstance(cause, OSError) and cause.errno in errno.errorcode:
+        if isinstance(cause, OSError) and cause.errno and cause.errno in errno.errorcode:
             return f"{kind} ({os.strerror(cause.errno)})"
         if (earlier := cause.__cause__ or cause.__context__) is None:
             break

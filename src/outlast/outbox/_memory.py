@@ -17,7 +17,7 @@ class MemoryOutboxStore(SqlOutboxStore):
 
     def __init__(self) -> None:
         self._connection = Connection(connect(":memory:", _WHERE), _WHERE)
-        weakref.finalize(self, self._connection.close)
+        weakref.finalize(self, self._connection.close).atexit = False
         self._connection.run(lambda db: _tables.create(db, _WHERE), "BEGIN")
 
     async def _read(self, work: Work[T]) -> T:

@@ -5,10 +5,14 @@ import contextlib
 import os
 import sqlite3
 import threading
+import weakref
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeAlias, TypeVar
 
 from outlast._model.errors import InvalidOptionError, StoreError
 from outlast.outbox import _tables
@@ -17,6 +21,7 @@ from outlast.outbox._sql_store import SqlOutboxStore, Work
 from outlast.stores.sqlite.connection import DURABLE, Connection, connect
 
 T = TypeVar("T")
+_Job: TypeAlias = tuple[Work[Any], Future[Any]]
 
 _WRITES_PER_COMMIT = 256
 _CLOSING_PATIENCE_S = 2.0
@@ -70,39 +75,63 @@ class _Link:
     def __init__(self, file: "_File") -> None:
         self.pid = os.getpid()
         self._file = file
-        self._thread = ThreadPoolExecutor(1, "outlast-outbox-file")
-        self._writes: deque[tuple[Work[Any], Future[Any]]] = deque()
+        self._writes: deque[_Job] = deque()
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._closed: Future[None] = Future()
+        # No executor, which would refuse the writes of a program that is about to exit.
+        serving = (self._calls, file, self._closed)
+        threading.Thread(target=_serve, args=serving, name="outlast-outbox", daemon=True).start()
+        weakref.finalize(self, self._calls.put, None).atexit = False
 
     def read(self, work: Work[T]) -> Future[T]:
-        return self._thread.submit(self._file.run, work, "BEGIN")
+        future: Future[T] = Future()
+        self._calls.put(partial(self._carry_out, [(work, future)], "BEGIN"))
+        return future
 
     def write(self, work: Work[T]) -> Future[T]:
         future: Future[T] = Future()
         self._writes.append((work, future))
-        self._thread.submit(self._commit)
+        self._calls.put(self._commit)
         return future
 
     def _commit(self) -> None:
-        taken = [self._writes.popleft() for _ in range(min(len(self._writes), _WRITES_PER_COMMIT))]
-        batch = [(work, future) for work, future in taken if future.set_running_or_notify_cancel()]
-        if not batch:
+        waiting = min(len(self._writes), _WRITES_PER_COMMIT)
+        self._carry_out([self._writes.popleft() for _ in range(waiting)], "BEGIN IMMEDIATE")
+
+    def _carry_out(self, jobs: list[_Job], begin: str) -> None:
+        jobs = [(work, future) for work, future in jobs if future.set_running_or_notify_cancel()]
+        if not jobs:
             return
         try:
-            results = self._file.run(lambda db: [work(db) for work, _ in batch], "BEGIN IMMEDIATE")
+            results = self._file.run(lambda db: [work(db) for work, _ in jobs], begin)
         except BaseException as error:
-            for _, future in batch:
+            for _, future in jobs:
                 future.set_exception(error)
         else:
-            for (_, future), result in zip(batch, results, strict=True):
+            for (_, future), result in zip(jobs, results, strict=True):
                 future.set_result(result)
 
     async def close(self) -> None:
-        closed = asyncio.wrap_future(self._thread.submit(self._file.disconnect))
-        self._thread.shutdown(wait=False)
+        self._calls.put(None)
+        closed = asyncio.wrap_future(self._closed)
         await asyncio.wait([closed], timeout=_CLOSING_PATIENCE_S)
         if not closed.done():  # it waits for another process's lock
             await asyncio.to_thread(self._file.abandon)
         await closed
+
+
+def _serve(
+    calls: SimpleQueue[Callable[[], None] | None], file: "_File", closed: Future[None]
+) -> None:
+    """Outside `_Link`, so that one that is dropped unclosed is collected, and its thread ends."""
+    closed.set_running_or_notify_cancel()
+    try:
+        while call := calls.get():
+            call()
+            del call
+        file.disconnect()
+    finally:
+        closed.set_result(None)
 
 
 class _File:

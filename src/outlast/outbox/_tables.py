@@ -95,7 +95,7 @@ def update(
     else:
         # Only of one that was held need it be asked whether its line still holds it.
         _replace(db, new, behind=row[3] == _HELD and _is_behind(db, new))
-    _count(db, old and old.state, new and new.state)
+    _count(db, old.state if old else None, new.state if new else None)
     if old and (line := _line(old)) is not None and (new is None or _line(new) is None):
         _advance(db, line)
     return new, result

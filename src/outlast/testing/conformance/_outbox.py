@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import math
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
@@ -60,16 +59,14 @@ async def _count_up(store: OutboxStore, times: int) -> list[int]:
 def _case(
     body: Callable[[Any, OutboxStore], Coroutine[Any, Any, None]],
 ) -> Callable[["OutboxStoreConformance"], None]:
-    @on_own_loop
     async def run(kit: "OutboxStoreConformance") -> None:
         with skipping_if_unavailable(type(kit)):
             store = kit.new_store()
         async with _closing(store), asyncio.timeout(_PATIENCE_S):
             await body(kit, store)
 
-    functools.update_wrapper(run, body)
-    del run.__wrapped__  # type: ignore[attr-defined]  # or pytest would take `store` for a fixture
-    return run
+    run.__name__ = body.__name__  # with functools.wraps, pytest would take `store` for a fixture
+    return on_own_loop(run)
 
 
 def _closing(store: OutboxStore) -> contextlib.AsyncExitStack:

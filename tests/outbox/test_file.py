@@ -1,0 +1,182 @@
+"""The SQLite file: durability, sharing, and files that are not what they should be."""
+
+import asyncio
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx
+import pytest
+
+from outlast import StoreError
+from outlast.outbox import Outbox, OutboxClosedError, SyncOutbox
+from tests.outbox.support import API, Server, watch_connections, write
+from tests.support.waiting import PATIENCE_S, until
+
+WRITER = f"""
+import atexit, os, sys
+from outlast.outbox import SyncOutbox
+outbox = SyncOutbox(sys.argv[1])
+for n in range(19):
+    outbox.write("POST", "{API}/notes", key=f"process {{n}}")
+if (child := os.fork()) == 0:
+    try:
+        outbox.report()
+    except Exception as error:
+        print(error, flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+atexit.register(outbox.write, "POST", "{API}/notes", key="as the interpreter exits")
+"""
+
+
+def sql(file, statement):
+    with closing(sqlite3.connect(file)) as db, db:
+        return db.execute(statement).fetchall()
+
+
+async def test_a_write_is_synced_and_so_is_the_folder(world, file, monkeypatch):
+    connections, synced = watch_connections(monkeypatch), []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    async with Outbox(file, client=world.server.client()) as outbox:
+        await write(outbox, "k")
+        assert connections[0].execute("PRAGMA synchronous").fetchall() == [(2,)]
+        assert synced == [file.parent.stat().st_ino]
+        assert sql(file, "SELECT key FROM outlast_outbox") == [("k",)]
+
+
+async def test_writes_wait_for_a_lock_without_blocking_the_loop_and_share_a_commit(
+    world, file, monkeypatch
+):
+    statements = []
+    watch_connections(monkeypatch, lambda db: db.set_trace_callback(statements.append))
+    async with Outbox(file, client=world.server.client()) as outbox:
+        with closing(sqlite3.connect(file, isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            statements.clear()
+            writes = asyncio.gather(*(write(outbox, str(n)) for n in range(20)))
+            await until(lambda: statements.count("BEGIN IMMEDIATE") > 2)
+            assert not writes.done()
+        await writes
+        assert statements.count("COMMIT") <= 2
+        assert (await outbox.report()).waiting == 20
+
+
+async def test_closing_does_not_wait_for_ever_for_a_lock(world, file, monkeypatch):
+    monkeypatch.setattr("outlast.outbox._sqlite._CLOSING_PATIENCE_S", 0.01)
+    outbox = Outbox(file, client=world.server.client())
+    await outbox.open()
+    with closing(sqlite3.connect(file, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        writing = asyncio.create_task(write(outbox, "k"))
+        await asyncio.sleep(0)
+        await outbox.close()
+        with pytest.raises(StoreError, match="closed"):
+            await writing
+
+
+def test_threads_and_processes_share_a_new_file_and_each_item_is_sent_once(file):
+    server, all_sent = Server(), threading.Event()
+
+    def open_outbox():
+        return SyncOutbox(file, client=server.client(httpx.Client), poll="20ms", lease="10m")
+
+    def write_and_flush(name):
+        with open_outbox() as own:
+            for n in range(10):
+                (own if n % 2 else shared).write("POST", "/notes", key=f"{name} {n}")
+                own.flush()
+
+    def on_report(report):
+        if report.done and len(server.requests) >= 51:
+            all_sent.set()
+
+    command = [sys.executable, "-W", "ignore", "-c", WRITER, file]
+    with ThreadPoolExecutor(4) as threads, subprocess.Popen(command, stdout=-1) as process:
+        with open_outbox() as shared:
+            running = threads.submit(shared.run, on_report)
+            list(threads.map(write_and_flush, "abc"))
+            assert b"Open it after the fork" in process.communicate()[0]
+            assert shared.get("as the interpreter exits")
+            shared.write("POST", "/notes", key="last")
+            assert all_sent.wait(PATIENCE_S)
+        running.result()
+    assert len(server.keys) == len(set(server.keys)) == 51
+
+
+async def test_run_notices_what_another_connection_writes(world, file):
+    async with Outbox(file, client=world.server.client(), poll="10ms") as outbox:
+        reports = []
+        running = asyncio.create_task(outbox.run(reports.append))
+        await until(lambda: reports)
+        async with Outbox(file) as other:
+            await other.write("POST", f"{API}/notes")
+        await until(lambda: reports[-1].sent)
+    assert (await running).done
+
+
+def test_a_blocking_outbox_reads_answers_and_failures_and_follows_no_redirect():
+    answers = {
+        "/v1/good": httpx.Response(201, json={"id": 7}),
+        "/v1/moved": httpx.Response(307, headers={"Location": "/v1/good"}),
+        "/v1/silent": httpx.ConnectError(""),
+    }
+    server = Server(lambda request: answers[request.url.path])
+    with SyncOutbox("memory://", client=server.client(httpx.Client, follow_redirects=True)) as box:
+        keys = [box.write("POST", path).key for path in ("/good", "/moved", "/silent")]
+        assert box.flush().sent == 1
+        good, moved, silent = map(box.get, keys)
+        with pytest.raises(OutboxClosedError, match="own on_report"):
+            box.run(lambda _: box.report())
+    assert (good.answer.json(), good.answer.truncated) == ({"id": 7}, False)
+    assert (moved.answer.status, silent.reason) == (307, "No answer: ConnectError.")
+    with pytest.raises(OutboxClosedError):
+        box.report()
+
+
+def test_the_blocking_outbox_has_every_method():
+    def public(kind):
+        return {name for name in dir(kind) if not name.startswith("_")}
+
+    assert public(SyncOutbox) == public(Outbox)
+
+
+async def test_a_file_that_is_deleted_while_open_takes_no_write(world, file):
+    async with Outbox(file, client=world.server.client()) as outbox:
+        for each in file.parent.iterdir():
+            each.unlink()
+        with pytest.raises(StoreError, match="deleted or replaced"):
+            await write(outbox, "k")
+        await write(outbox, "k")
+    assert sql(file, "SELECT key FROM outlast_outbox") == [("k",)]
+
+
+@pytest.mark.parametrize("content", [b"x", b"Dear diary, " * 100])
+async def test_another_kind_of_file_is_refused_and_left_alone(file, content):
+    file.write_bytes(content)
+    with pytest.raises(StoreError, match="is not an"):
+        await Outbox(file).open()
+    assert [each.read_bytes() for each in file.parent.iterdir()] == [content]
+
+
+async def test_a_newer_file_is_refused(file):
+    async with Outbox(file):
+        sql(file, "UPDATE outlast_outbox_schema SET version = 2")
+    with pytest.raises(StoreError, match="Upgrade Outlast"):
+        await Outbox(file).open()
+
+
+@pytest.mark.parametrize(
+    "damage", ["outlast_outbox SET item = '{'", "outlast_outbox_contents SET content = 'x'"]
+)
+async def test_a_damaged_item_is_not_sent_and_holds_back_no_other(world, file, damage):
+    async with Outbox(file, client=world.server.client(), concurrency=1) as outbox:
+        await write(outbox, "damaged", "whole")
+        sql(file, f"UPDATE {damage} WHERE position = 1")
+        with pytest.raises(StoreError, match="damaged"):
+            await outbox.flush()
+    assert world.server.keys == ["whole"]

@@ -1,0 +1,197 @@
+"""What `write` takes and refuses, and what then goes over the wire."""
+
+import asyncio
+
+import httpx
+import pytest
+
+import outlast.outbox
+from outlast import InvalidInputError, InvalidOptionError, OutlastError
+from outlast.outbox import KeyConflictError, Outbox, OutboxClosedError
+from tests.outbox.support import in_virtual_time, write
+
+SECRET = "hunter2-hunter2-hunter2"
+
+
+def test_the_outbox_exports_exactly_these_names():
+    assert set(outlast.outbox.__all__) == {
+        *("Outbox", "SyncOutbox", "Item", "State", "Answer", "Outcome", "Report"),
+        *("OutboxStore", "MemoryOutboxStore", "SqliteOutboxStore"),
+        *("KeyConflictError", "OutboxClosedError"),
+    }
+
+
+@in_virtual_time
+async def test_every_attempt_is_the_same_request(world):
+    outbox, note = world.outbox(), {"text": "h\u00e9"}
+    await outbox.write(
+        "post", "/a b/%2F", json=note, params={"q": "x&y"}, headers={"X-Tag": "1"}, key='a"b\\'
+    )
+    note["text"] = "changed"
+    world.server.answer = 503
+    await outbox.flush()
+    await asyncio.sleep(100)
+    moved = world.server.client(base_url="https://new.test/v2")
+    later = world.outbox(client=moved)
+    moved.params = {"added": "since"}
+    await later.flush()
+
+    first, second = world.server.requests
+    assert (first.url.host, second.url.host) == ("api.test", "new.test")
+    for request in (first, second):
+        assert (request.method, request.url.raw_path) == ("POST", b"/v1/a%20b/%2F?q=x%26y")
+        assert httpx.Response(200, content=request.content).json() == {"text": "h\u00e9"}
+        assert request.headers["idempotency-key"] == r'"a\"b\\"'
+        assert request.headers["written-at"] == "2030-03-17T17:46:40+00:00"
+        assert request.headers["content-type"] == "application/json"
+        assert request.headers["x-tag"] == "1"
+
+
+@in_virtual_time
+async def test_a_whole_url_goes_where_it_says(world):
+    await Outbox(world.store, clock=world.now).write("DELETE", "https://other.test/x#part")
+    await world.outbox().flush()
+    assert [str(request.url) for request in world.server.requests] == ["https://other.test/x"]
+
+
+@pytest.mark.parametrize("body", [{"json": [1.5, "\u00e9"]}, {"data": {"a": "b c"}}, {}])
+@in_virtual_time
+async def test_a_request_tried_directly_is_repeated_exactly_and_cannot_be_cancelled(world, body):
+    outbox = world.outbox()
+    await world.server.client().post("/notes", params={"n": 1}, **body)
+    await outbox.write("POST", "/notes", params={"n": 1}, key="k", attempted=True, **body)
+    assert await outbox.cancel("k") == "in_flight"
+    await outbox.flush()
+    direct, queued = world.server.requests
+    assert (queued.url, queued.content) == (direct.url, direct.content)
+
+
+@in_virtual_time
+async def test_a_key_written_twice_is_one_item(world):
+    outbox = world.outbox()
+    first, again = await write(outbox, "k", "k")
+    assert again == first
+    [tried] = await write(outbox, "k", attempted=True)
+    assert tried.touched
+    await outbox.flush()
+    [late] = await write(outbox, "k")
+    await outbox.flush()
+    assert (late.state, late.answer.status, world.server.keys) == ("sent", 201, ["k"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"method": "PUT"}, {"url": "/b"}, {"json": 2}, {"params": {"a": 1}}, {"order_key": "o"}],
+)
+@in_virtual_time
+async def test_a_key_with_another_request_is_refused(world, change):
+    outbox, request = world.outbox(), {"method": "POST", "url": "/a", "json": 1, "key": "k"}
+    item = await outbox.write(**request)
+    with pytest.raises(KeyConflictError, match="new key"):
+        await outbox.write(**{**request, **change})
+    assert (await outbox.items(), await outbox.content("k")) == ([item], b"1")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ({"headers": {"AUTHORIZATION": SECRET}}, "auth="),
+        ({"headers": {"Cookie": SECRET}}, "auth="),
+        ({"headers": {"X-Api-Key": SECRET}}, "auth="),
+        ({"url": f"https://me:{SECRET}@api.test/"}, "auth="),
+        ({"url": f"/a?password={SECRET}"}, "auth="),
+        ({"url": f"https://me:{SECRET}/x@api.test/"}, "URL is malformed"),
+        ({"url": "ftp://api.test/"}, "names no server"),
+        ({"url": "https://api.test:99999/"}, "port"),
+        ({"url": "/" + "x" * 20_000}, "limit is 16,384"),
+        ({"method": "/notes"}, "method"),
+        ({"headers": {"Idempotency-Key": "k"}}, "key="),
+        ({"headers": {"Content-Length": "1"}}, "Leave it out"),
+        ({"headers": {"X": f"{SECRET}\r\nY: 1"}}, "printable ASCII"),
+        ({"headers": {"X": 1}}, "Give a str"),
+        ({"headers": {"X": "x" * 40_000}}, "limit is 32,768"),
+        ({"json": {1, 2}}, "cannot be encoded"),
+        ({"json": 1, "content": b"1"}, "one of them"),
+        ({"content": iter([b"1"])}, "Give bytes"),
+        ({"key": "\u00e9"}, "ASCII"),
+        ({"key": "k" * 256}, "255"),
+        ({"order_key": ""}, "empty"),
+        ({"attempted": True}, "needs key="),
+    ],
+)
+@in_virtual_time
+async def test_a_bad_request_is_refused_with_the_way_out(world, arguments, phrase):
+    outbox = world.outbox()
+    with pytest.raises(OutlastError, match=phrase) as refused:
+        await outbox.write(**{"method": "POST", "url": "/notes", **arguments})
+    assert SECRET not in str(refused.value)
+    assert await outbox.items() == []
+
+
+@in_virtual_time
+async def test_content_may_reach_the_limit_and_no_further(world):
+    outbox, most = world.outbox(), 16 * 1024 * 1024
+    with pytest.raises(InvalidInputError, match="16,777,216"):
+        await outbox.write("PUT", "/big", content=bytes(most + 1))
+    await outbox.write("PUT", "/big", content=bytes(most))
+    await outbox.flush()
+    assert [len(request.content) for request in world.server.requests] == [most]
+
+
+def test_bad_options_are_refused(world):
+    for store, options, phrase in (
+        ("memory://", {"client": world.server.client(httpx.Client)}, "SyncOutbox"),
+        ("memory://", {"client": world.server.client(params={"k": SECRET})}, "auth="),
+        ("memory://", {"concurency": 1}, "concurrency"),
+        ("memory://", {"lease": 0}, "lease"),
+        ("memory://", {"clock": 5}, "clock"),
+        (f"postgresql://me:{SECRET}@host/db", {}, "local file"),
+        (None, {}, "NoneType"),
+    ):
+        with pytest.raises(InvalidOptionError, match=phrase) as refused:
+            Outbox(store, **options)
+        assert SECRET not in str(refused.value)
+
+
+@in_virtual_time
+async def test_an_outbox_that_cannot_send_says_why_and_touches_nothing(world):
+    outbox = world.outbox(client=(client := world.server.client()))
+    items = await write(outbox, "k")
+    with pytest.raises(InvalidOptionError, match="client="):
+        await world.outbox(client=None).flush()
+    await client.aclose()
+    with pytest.raises(OutboxClosedError, match="client has been closed"):
+        await outbox.flush()
+    await outbox.close()
+    with pytest.raises(OutboxClosedError, match=r"open\(\)"):
+        await write(outbox, "late")
+    async with outbox:
+        assert await outbox.items() == items
+
+
+async def test_the_clients_credentials_are_sent_and_never_stored(world, file):
+    def echo(request):
+        if request.url.path.endswith("silent"):
+            return httpx.LocalProtocolError(f"Illegal header value {SECRET}")
+        said = f"{dict(request.headers)} token {SECRET}"
+        headers = {"Set-Cookie": f"session=new-{SECRET[::-1]}", "X-Echo": said}
+        return httpx.Response(int(request.url.path[-3:]), text=said, headers=headers)
+
+    world.server.answer = echo
+    for options in (
+        {"headers": {"Authorization": f"Bearer {SECRET}"}},
+        {"cookies": {"session": SECRET}},
+        {"base_url": f"https://me:{SECRET}@api.test"},
+    ):
+        async with Outbox(file, client=world.server.client(**options)) as outbox:
+            for path in ("/200", "/401", "/400", "/silent"):
+                await outbox.write("POST", path)
+            await outbox.flush()
+            stored = b"".join(each.read_bytes() for each in file.parent.iterdir())
+            for item in await outbox.items():
+                await outbox.discard(item.key)
+        sent = world.server.requests[-4].headers
+        credential = sent.get("authorization") or sent["cookie"]
+        assert b"token ***" in stored
+        for secret in (SECRET, SECRET[::-1], credential):
+            assert secret.encode() not in stored
