@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import os
 import random
-import tempfile
 
 import pytest
 
 from outlast.blobs import FileBlobStore, SqliteBlobStore
 from outlast.testing import SimulationFailure, cut_power_everywhere
+from tests.testing.power.tools import scratch_in_memory
 
 SOAK = int(os.environ.get("OUTLAST_SOAK", "1"))
 STORES = {
@@ -21,6 +21,12 @@ LIVES = {
     "Replaced/é": [None, random.Random(1).randbytes(5000), b"shorter"],
     "deleted": [None, b"", None],
 }
+
+
+@pytest.fixture(autouse=True)
+def scratch(monkeypatch):
+    with scratch_in_memory(monkeypatch):
+        yield
 
 
 def cut_power(new_store):
@@ -51,8 +57,7 @@ def test_acknowledged_writes_and_deletes_survive(kind):
     assert [note for note in report.unseen if "-shm" not in note] == []
 
 
-def test_a_file_store_whose_syncs_do_nothing_is_caught(monkeypatch, tmp_path):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+def test_a_file_store_whose_syncs_do_nothing_is_caught(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     with pytest.raises(SimulationFailure, match="<- LOST"):
         cut_power(STORES["file"])

@@ -255,6 +255,15 @@ def by_other_processes(directory):
     os.write(file, b"parent")
 
 
+def by_a_number_that_exec_frees(directory):
+    file = opened(directory / "f")
+    if (child := os.fork()) == 0:
+        os.dup2(file, 4, inheritable=False)
+        os.execvp("sh", ["sh", "-c", "exec 3</dev/null; x=$(echo through a pipe numbered 4)"])
+    os.waitpid(child, 0)
+    os.write(file, b"parent")
+
+
 def by_special_files(directory):
     os.mkfifo(directory / "pipe")
     os.write(opened(directory / "pipe", os.O_CREAT), b"not data")
@@ -276,6 +285,7 @@ def by_special_files(directory):
         by_odd_names,
         by_exchange,
         by_other_processes,
+        by_a_number_that_exec_frees,
         by_special_files,
     ],
 )

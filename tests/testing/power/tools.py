@@ -1,11 +1,21 @@
 """Small pieces for workloads, and ways to see what a search finds."""
 
+import contextlib
 import os
+import tempfile
 from collections import defaultdict
 
 import pytest
 
 from outlast.testing import SimulationFailure, cut_power_everywhere
+
+
+@contextlib.contextmanager
+def scratch_in_memory(monkeypatch):
+    """For checks that sync: a busy disk would make hundreds of them slow, and proves no more."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
+        monkeypatch.setattr(tempfile, "tempdir", scratch)
+        yield
 
 
 def sync(path):
