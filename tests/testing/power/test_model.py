@@ -1,15 +1,16 @@
 """Exactly which states the file system model allows. Every run is also audited against the disk."""
 
 import contextlib
-import ctypes
 import fcntl
 import mmap
 import os
 import random
 import shutil
 import socket
+import struct
 import subprocess
 import tempfile
+from ctypes import CDLL, byref, c_long, c_void_p, cast
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,8 @@ from tests.testing.power.tools import accept, contents_of, files_in, holding, st
 
 SOAK = int(os.environ.get("OUTLAST_SOAK", "1"))
 A, B, X, Y, ZEROS = (bytes([byte]) * 512 for byte in b"abxy\0")
-LIBC = ctypes.CDLL(None)
+LIBC = CDLL(None)  # for calls that some builds of Python lack
+RWF_DSYNC = 2
 
 
 def after(act, setup=None, **files):
@@ -34,6 +36,11 @@ def after(act, setup=None, **files):
 
 def opened(path, flags=0):
     return os.open(path, os.O_RDWR | flags)
+
+
+def pwritev2(descriptor, data, offset, flags):
+    vector = struct.pack("PN", cast(data, c_void_p).value, len(data))
+    assert LIBC.pwritev2(descriptor, vector, 1, c_long(offset), flags) == len(data)
 
 
 def test_an_overwrite_is_lost_kept_or_torn_in_any_order():
@@ -103,7 +110,7 @@ def test_syncing_another_file_system_covers_nothing():
     [
         lambda path: os.pwrite(opened(path, os.O_SYNC), Y, 512),
         lambda path: os.pwrite(opened(path, os.O_DSYNC), Y, 512),
-        lambda path: os.pwritev(opened(path), [Y], 512, os.RWF_DSYNC),
+        lambda path: pwritev2(opened(path), Y, 512, RWF_DSYNC),
     ],
 )
 def test_a_synchronous_write_covers_only_itself(write):
@@ -181,7 +188,7 @@ def by_offsets(directory):
     os.close(second)
     os.write(200, b"C")
     os.lseek(first, 2, os.SEEK_END)
-    os.pwritev(first, [b"D"], -1, os.RWF_HIPRI)
+    pwritev2(first, b"D", -1, RWF_DSYNC)
     fcntl.fcntl(first, fcntl.F_SETFL, os.O_APPEND)
     os.pwrite(200, b"E", 0)
 
@@ -190,7 +197,7 @@ def by_allocation(directory):
     file = opened(directory / "f")
     os.posix_fallocate(file, 0, 20)
     keep_size_and_punch_hole = 3
-    assert LIBC.fallocate(file, keep_size_and_punch_hole, ctypes.c_long(2), ctypes.c_long(3)) == 0
+    assert LIBC.fallocate(file, keep_size_and_punch_hole, c_long(2), c_long(3)) == 0
     os.ftruncate(opened(directory / "g", os.O_CREAT), 5)
 
 
@@ -198,8 +205,8 @@ def by_copies(directory):
     shutil.copy(directory / "f", directory / "copy")
     shutil.copy(os.__file__, directory / "from-outside")
     source, target = opened(directory / "f"), opened(directory / "pieces", os.O_CREAT)
-    os.copy_file_range(source, target, 2)
-    os.copy_file_range(source, target, 2, 7, 5)
+    for start, end in ((None, None), (byref(c_long(7)), byref(c_long(5)))):
+        assert LIBC.copy_file_range(source, start, target, end, c_long(2), 0) == 2
     os.sendfile(target, source, None, 2)
 
 
