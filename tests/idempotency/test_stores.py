@@ -118,7 +118,7 @@ async def test_the_thread_of_a_cancelled_handler_can_write_nothing_more(store):
             while True:
                 add_note(db, "stray")
                 loop.call_soon_threadsafe(begun.set)
-        except (HandlerError, psycopg.errors.QueryCanceled) as error:
+        except Exception as error:
             loop.call_soon_threadsafe(outcome.set_result, error)
 
     async def handler(request):
@@ -127,10 +127,19 @@ async def test_the_thread_of_a_cancelled_handler_can_write_nothing_more(store):
     task = asyncio.create_task(post(store, handler))
     await begun.wait()
     task.cancel()
-    await asyncio.wait([task, outcome], timeout=PATIENCE_S)
-    assert outcome.done()
+    await asyncio.wait([task])
+    assert isinstance(await outcome, HandlerError | psycopg.Error)
     assert marks(await post(store, wait=0)) == "201 stored"
     assert await notes(store) == ["hi"]
+
+
+async def test_a_kept_connection_or_cursor_says_that_its_transaction_has_ended(store):
+    kept, cursor = await store.transact(lambda db: (db, db.cursor()))
+    with pytest.raises(HandlerError, match="transaction ended"):
+        cursor.execute("SELECT 1")
+    store.close()
+    with pytest.raises(HandlerError, match="transaction ended"):
+        add_note(kept)
 
 
 async def test_a_transaction_that_the_database_gave_up_stores_no_answer(store):
@@ -141,6 +150,23 @@ async def test_a_transaction_that_the_database_gave_up_stores_no_answer(store):
             db.execute(f"INSERT {rolling_back} INTO notes SELECT * FROM notes")
         with pytest.raises((HandlerError, psycopg.Error)):
             add_note(db)
+
+    async def handler(request):
+        await request.run(write)
+        return Answer(201)
+
+    assert marks(await post(store, handler)) == "500"
+    assert marks(await post(store, wait=0)) == "201 stored"
+    assert await notes(store) == ["hi"]
+
+
+async def test_a_deferred_constraint_that_fails_is_answered_500(store):
+    def write(db):
+        add_note(db)
+        db.execute(
+            "CREATE TABLE tags (note integer REFERENCES notes DEFERRABLE INITIALLY DEFERRED)"
+        )
+        db.execute("INSERT INTO tags VALUES (404)")
 
     async def handler(request):
         await request.run(write)

@@ -136,6 +136,11 @@ class LentPostgres(GuardedConnection):
         self.prepare_threshold = None
         self.is_lent = True
 
+    def cursor(self, *args: Any, **options: Any) -> Any:
+        if self._turn.is_over:  # the lock would say so too, but only if the link is still open
+            raise HandlerError(TOO_LATE)
+        return super().cursor(*args, **options)
+
     def __del__(self, *_: object) -> None:
         """The link closes the connection, so there is nothing to warn of."""
 

@@ -1,6 +1,7 @@
 """`IdempotencyStoreConformance` and its cases."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 from outlast.idempotency import Answer, rules
@@ -206,6 +207,8 @@ class IdempotencyStoreConformance(Hooks):
 
 async def _count_to_twenty(scene: Scene, *stores: IdempotencyStore) -> None:
     def count(record: Record | None, _now: float) -> Record:
+        if record is None:
+            time.sleep(0.02)  # so that rivals do meet while there is no row to lock
         return replace(_DONE, token=str(int(record.token) + 1 if record else 1))
 
     await together(store.update(ID, count) for store in stores * 10)
