@@ -188,7 +188,7 @@ def by_offsets(directory):
     os.close(second)
     os.write(200, b"C")
     os.lseek(first, 2, os.SEEK_END)
-    pwritev2(first, b"D", -1, RWF_DSYNC)
+    pwritev2(first, b"D", -1, 0)
     fcntl.fcntl(first, fcntl.F_SETFL, os.O_APPEND)
     os.pwrite(200, b"E", 0)
 
