@@ -3,21 +3,37 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint mypy ruff layers bytecode collect bench
 
 demo: .venv/core.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
 
-# Tests start hundreds of processes. Where Python writes no bytecode, each would compile the package.
-test: .venv/dev.stamp
-	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n auto $(ARGS)
+# Tests start hundreds of processes. Without bytecode each would compile the package, and each pytest
+# its plugins as well.
+unexport PYTHONDONTWRITEBYTECODE
 
-lint: .venv/dev.stamp
+test: bytecode
+	$(BIN)/python -m pytest -n auto --maxschedchunk=40 $(ARGS)
+
+# `make -j lint` runs these side by side.
+lint: mypy ruff layers
+
+mypy: .venv/dev.stamp
+	$(BIN)/mypy --strict
+
+ruff: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict
+
+layers: .venv/dev.stamp
 	$(BIN)/lint-imports
+
+bytecode: .venv/dev.stamp
+	$(BIN)/python -m compileall -q src
+
+# pytest compiles the tests as it collects them. After this, its workers need not each do so.
+collect: bytecode
+	$(BIN)/python -m pytest --collect-only -qq
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
