@@ -1,6 +1,6 @@
 import pytest
 
-pytest_plugins = ["tests.support.services", "tests.support.skips"]
+pytest_plugins = ["tests.support.services", "tests.support.skips", "tests.support.thrift"]
 
 
 def pytest_configure(config):

@@ -1,11 +1,12 @@
 """The examples in the README and the docs run, and their links lead somewhere."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support import forking
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,9 +31,8 @@ def test_examples_on_a_page_run(page, tmp_path):
         runners.append([])
 
     for runner in runners:
-        done = subprocess.run(
-            [sys.executable, *runner, "example.py"], cwd=tmp_path, capture_output=True, text=True
-        )
+        command = [sys.executable, *runner, "example.py"]
+        done = forking.run(command, cwd=tmp_path, preload=["pytest"] if runner else [])
         assert done.returncode == 0, done.stdout + done.stderr
 
 

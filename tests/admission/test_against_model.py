@@ -9,6 +9,7 @@ from outlast import Limit
 from outlast.admission.contract import Ticket
 from outlast.testing.conformance._admission_scene import together
 from tests.admission.model import ModelAdmission
+from tests.support.soak import seeds
 
 
 def comparable(decision):
@@ -21,7 +22,7 @@ def some_limit(chance, span):
     return Limit(concurrency=cap if count else cap or 3, rate=count and f"{count}/{span}")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6))
 async def test_decisions_are_those_of_the_model(new_scene, new_backend, seed):
     chance, scene, model = random.Random(seed), new_scene(new_backend), ModelAdmission()
     workers = [scene.worker() for _ in range(3)]

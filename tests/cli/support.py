@@ -10,6 +10,7 @@ import textwrap
 from contextlib import closing
 from dataclasses import dataclass
 
+from tests.support import forking
 from tests.support.waiting import PATIENCE_S
 
 PRELUDE = """\
@@ -74,8 +75,9 @@ class Project:
     def start(self, *args, env=(), python_args=("-m", "outlast.cli"), **streams):
         # No bytecode, which would hide an edit made within the same second. -P keeps the folder
         # off the path, as it is for the installed command.
-        process = subprocess.Popen(
+        process = forking.Popen(
             [sys.executable, "-B", "-P", *python_args, *args],
+            preload=["outlast.cli"],
             cwd=self.folder,
             env={**os.environ, "PYTHONIOENCODING": "utf-8", **dict(env)},
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},

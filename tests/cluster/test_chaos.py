@@ -14,6 +14,7 @@ import redis
 from outlast import Engine
 from outlast.transports import RedisTransport
 from tests.cluster import program
+from tests.support import forking
 from tests.support.waiting import until
 
 RUNS = 2_000
@@ -32,7 +33,7 @@ class Cluster:
         ledger.touch()
         command = [sys.executable, "-m", program.__name__, self._postgres.url, self._redis.url]
         with ledger.with_suffix(".log").open("w") as log:
-            process = subprocess.Popen(
+            process = forking.Popen(
                 [*command, ledger], stdin=subprocess.PIPE, stderr=log, cwd=self._root
             )
         self.workers.append(process)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import forking
 from tests.support.engines import Clock
 from tests.support.every_commit import FAULTS, fail_each_commit
 from tests.support.faulty_store import FaultyStore
@@ -60,7 +61,7 @@ def start_worker(url, tmp_path, pytestconfig):
     async def start(**options):
         log = tmp_path / f"worker-{len(processes)}.log"
         with log.open("w") as errors:
-            process = subprocess.Popen(
+            process = forking.Popen(
                 [sys.executable, "-m", "tests.support.worker_program", url, json.dumps(options)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -10,6 +10,8 @@ import sqlite3
 import threading
 import weakref
 
+import pytest
+
 from outlast import Engine, workflow
 from tests.support.engines import DAY, double, listening, on_postgres, reaches, sql
 from tests.support.waiting import until
@@ -48,6 +50,7 @@ async def test_many_runs_share_their_commits(store):
     assert len(writing(store.batches)) < 40  # of 1,400 writes
 
 
+@pytest.mark.usefixtures("small_heap")
 async def test_sleeping_runs_hold_no_memory_no_tasks_and_no_threads(timed_store, clock):
     class Luggage:
         pass

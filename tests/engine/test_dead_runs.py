@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-import subprocess
 import sys
 
 import pytest
 
 from outlast import Engine, Limit, RunDeadError, workflow
+from tests.support import forking
 from tests.support.engines import reaches, sql
 from tests.support.faulty_store import FaultyStore
 from tests.support.killer_program import KILLED, guardian, limping, neighbour, tries
@@ -29,9 +29,9 @@ def crashes_until_done(url, pytestconfig):
     def supervise():
         for crashes in range(12):
             command = [sys.executable, "-m", "tests.support.killer_program", url]
-            done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True)
+            done = forking.run(command, cwd=pytestconfig.rootpath)
             if done.returncode != KILLED:
-                assert done.returncode == 0, done.stderr.decode()
+                assert done.returncode == 0, done.stderr
                 return crashes
         raise AssertionError("the worker is still being killed")
 

@@ -21,6 +21,7 @@ async def fan(ctx, plan: tuple[int, int | None]) -> int:
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.usefixtures("small_heap")
 async def test_a_fan_of_10000_shares_its_commits_and_is_hardly_replayed(store):
     async with Engine(store, workflows=[fan, leaf]) as engine:
         assert await engine.run(fan, (10_000, None)) == sum(range(10_000))

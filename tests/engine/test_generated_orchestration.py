@@ -1,11 +1,10 @@
 """Generated workflows that mix the features, on two workers that fail and crash at random.
 
 Whatever fails or is cancelled is retried, and then each effect must stand exactly once. Set
-OUTLAST_TEST_SEEDS to try more than the few seeds that run by default.
+OUTLAST_SOAK to multiply the few seeds that run by default.
 """
 
 import asyncio
-import os
 import random
 from collections import Counter, defaultdict
 
@@ -15,9 +14,9 @@ from outlast import Engine, Limit, current_step, workflow
 from outlast.testing import assert_replayable
 from tests.support.faulty_store import FaultyStore
 from tests.support.services import split_schema
+from tests.support.soak import seeds
 from tests.support.waiting import until
 
-SEEDS = range(int(os.environ.get("OUTLAST_TEST_SEEDS", 2)))
 RUNS = 8
 LEAVES = ("do", "do", "plain", "fail", "limited", "sleep", "event", "signal", "remote", "insert")
 BRANCHES = ("then", "then", "together", "child", "handle", "fan")
@@ -194,7 +193,7 @@ async def query(ctx, statement: str) -> list[str]:
     return await ctx.transaction(first_column, statement)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(2))
 async def test_after_failures_cancels_crashes_and_retries_each_effect_stands_once(url, seed):
     chance = random.Random(seed)
     world = World(

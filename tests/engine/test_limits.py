@@ -248,6 +248,7 @@ async def test_a_holder_that_drains_hands_its_place_on(timed_store, api):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.usefixtures("small_heap")
 async def test_waiting_runs_leave_memory_and_keep_their_order(timed_store, api):
     class Local:
         pass

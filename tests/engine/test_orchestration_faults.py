@@ -8,7 +8,7 @@ import pytest
 from outlast import Engine, FailedRun, Limit, current_step, workflow
 from outlast.stores.contract import Restart, Start
 from tests.support.engines import DAY, doubling, reaches
-from tests.support.every_commit import fail_each_commit
+from tests.support.every_commit import Hurried, fail_each_commit
 from tests.support.faulty_store import UNKNOWN_OUTCOMES
 from tests.support.shop import Shop, statuses
 from tests.support.waiting import until
@@ -125,7 +125,7 @@ def holds(kind):
 
 @pytest.mark.parametrize("fault", UNKNOWN_OUTCOMES)
 async def test_a_retry_and_a_fork_count_once_after_a_commit_with_an_unknown_outcome(store, fault):
-    async with Engine(store, workflows=[doubling]) as engine:
+    async with Engine(store, workflows=[doubling], _runtime=Hurried()) as engine:
         await engine.run(doubling, 1, id="done")
         await (await engine.start(doubling, 2, id="stopped", delay="1h")).cancel()
         store.fail_once(fault, holds(Restart))

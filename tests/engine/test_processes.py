@@ -14,6 +14,7 @@ import pytest
 from outlast import Engine
 from tests.support.engines import doubling, on_postgres, reaches, sql, write_lock
 from tests.support.faulty_store import FaultyStore
+from tests.support.forking import Popen
 from tests.support.waiting import until
 from tests.support.worker_program import busy, forking, gated, hogging, open_gate, read_ledger
 
@@ -201,7 +202,7 @@ async def test_what_a_client_was_told_is_stored_survives_its_own_death(url, clie
             engine.start("job", id=str(number)).signal("go", "acknowledged")
             print(number, flush=True)
     """
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as sender:
+    with Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as sender:
         acknowledged = [sender.stdout.readline() for _ in range(30)]
         sender.kill()
         acknowledged += sender.stdout.readlines()

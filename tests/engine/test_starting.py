@@ -20,6 +20,7 @@ from outlast import (
     workflow,
 )
 from tests.support.engines import DAY, doubling, listening, reaches
+from tests.support.every_commit import Hurried
 from tests.support.waiting import until
 
 
@@ -290,7 +291,7 @@ async def test_an_unknown_run_is_reported_and_not_waited_for(url):
 
 
 async def test_a_caller_is_told_when_no_worker_serves_the_run(url, caplog):
-    async with Engine(url, work=False) as client:
+    async with Engine(url, work=False, _runtime=Hurried()) as client:
         run = await client.start(doubling, 1)
         with pytest.raises(WaitTimeoutError, match=r'a worker that serves "doubling".*none is'):
             await run.result(timeout=0)

@@ -18,6 +18,7 @@ from outlast import (
 )
 from outlast.stores.contract import Advance, Send, Start
 from tests.support.engines import DAY, doubling, listening, on_postgres, reaches, sql, steps_of
+from tests.support.every_commit import Hurried
 from tests.support.faulty_store import (
     FAULTS,
     UNKNOWN_OUTCOMES,
@@ -25,11 +26,16 @@ from tests.support.faulty_store import (
     holds_a_result,
     pages_in,
 )
+from tests.support.soak import seeds
 from tests.support.waiting import until
 
 
 def holds(kind):
     return lambda batch: any(isinstance(write, kind) for write in batch.writes)
+
+
+def puts_a_run_away(batch):
+    return any(isinstance(write, Advance) and write.release for write in batch.writes)
 
 
 def counted_chain(calls):
@@ -69,7 +75,7 @@ async def test_a_start_and_a_signal_count_once_after_a_fault(store, fault):
 
 
 async def test_a_run_claimed_by_a_commit_with_an_unknown_outcome_is_not_stranded(store):
-    async with Engine(store, workflows=[doubling], lease="1h") as engine:
+    async with Engine(store, workflows=[doubling], lease="1h", _runtime=Hurried()) as engine:
         store.fail_once("landed", holds(Start))
         run = await engine.start(doubling, 1)
         assert (await reaches(engine, run.id, "completed")).output == 2
@@ -157,6 +163,8 @@ async def test_a_run_that_cannot_be_read_just_now_is_not_claimed_again_and_again
     async with Engine(store, workflows=[listening]) as engine:
         run = await engine.start(listening)
         await reaches(engine, run.id, "suspended")
+        # A reader may see a commit before the store has noted it.
+        await until(lambda: any(map(puts_a_run_away, store.batches)))
         store.readable, store.loads = False, 0
         store.batches.clear()
         await run.signal("go", 1)
@@ -272,7 +280,7 @@ async def test_a_drain_gives_up_on_a_store_that_stays_down(store):
         assert await run.result() == 2
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(2))
 async def test_two_engines_converge_through_random_faults(url, seed):
     chance, executions = random.Random(seed), Counter()
 

@@ -4,13 +4,13 @@ import importlib.util
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from outlast import Engine
+from tests.support import forking
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -42,7 +42,7 @@ async def index(example, folder, url="memory://"):
 def python(*args, cwd):
     env = {name: value for name, value in os.environ.items() if name != "OUTLAST_URL"}
     command = [sys.executable, "-B", *map(str, args)]
-    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    return forking.run(command, cwd=cwd, env=env)
 
 
 async def test_it_gives_totals_and_the_groups_of_duplicates(example, folder):

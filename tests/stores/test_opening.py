@@ -13,6 +13,7 @@ from outlast import Engine, InvalidOptionError, StoreError
 from outlast.stores import SqliteStore
 from outlast.stores.contract import Batch, Join
 from outlast.stores.sqlite import schema
+from tests.support import forking
 from tests.support.engines import doubling, listening, reaches, sql, write_lock
 
 ADD_A_COLUMN = ("ALTER TABLE outlast_runs ADD COLUMN note TEXT",)
@@ -207,7 +208,7 @@ async def test_of_several_processes_one_migrates(path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with contextlib.ExitStack() as stack:
         command = [sys.executable, "-c", script]
-        processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(3)]
+        processes = [stack.enter_context(forking.Popen(command, **pipes)) for _ in range(3)]
         for process in processes:
             process.stdout.readline()
         with write_lock(path):  # so that each sees the old version before any can migrate

@@ -35,6 +35,7 @@ from tests.support.postgres import (
     wait_until_blocked,
 )
 from tests.support.services import connect
+from tests.support.soak import seeds
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def test_a_run_that_commits_late_is_claimed_though_later_ones_have_been(timed, c
     assert [run.id for run in timed.claim("a").runs] == ["first", "timer"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_a_long_series_of_claims_gets_what_it_would_on_sqlite(timed, clock, seed):
     chance, owned, run_ids = random.Random(seed), {"a": {}, "b": {}}, ["0"]
     model = SqliteStore(clock=clock)

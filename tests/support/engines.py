@@ -4,7 +4,6 @@ import contextlib
 import sqlite3
 
 from outlast import workflow
-from tests.support.services import connect
 from tests.support.waiting import until
 
 DAY = 86_400
@@ -48,6 +47,13 @@ async def steps_of(engine, run_id):
 
 def on_postgres(url):
     return str(url).startswith("postgres")
+
+
+def connect(url, **options):
+    # Not at the top, or each program that wants a workflow from here would import pytest.
+    from tests.support import services
+
+    return services.connect(url, **options)
 
 
 def sql(url, statement, *values):

@@ -19,7 +19,9 @@ FAULTS = [
 _SPEED = 50  # so that what a lost wake-up leaves to a later look comes soon
 
 
-class _Hurried(Runtime):
+class Hurried(Runtime):
+    """For `Engine(_runtime=...)`. Its polls and warnings come sooner."""
+
     def set_alarm(self, delay_s, callback):
         return super().set_alarm(delay_s / _SPEED, callback)
 
@@ -34,7 +36,7 @@ async def fail_each_commit(url, fault, scenario, *workflows, **options):
     try:
         for target in count():
             shared = {"namespace": f"round-{target}", "workflows": workflows}
-            shared |= {"lease": "7 days", "max_stall": "7 days", "_runtime": _Hurried(), **options}
+            shared |= {"lease": "7 days", "max_stall": "7 days", "_runtime": Hurried(), **options}
             async with asyncio.timeout(PATIENCE_S):
                 if not await _round(store, fault, target, scenario, shared):
                     return target

@@ -1,5 +1,7 @@
 """Servers of a test's own, run from installed binaries on a free loopback port."""
 
+import atexit
+import functools
 import getpass
 import os
 import pwd
@@ -32,6 +34,33 @@ def _program(name):
     return found
 
 
+def _run(command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+
+
+def _other_than_root(folder):
+    """Options for `subprocess`. The folder goes to the user that they name, if any."""
+    if os.geteuid() != 0:
+        return {}
+    try:
+        user = pwd.getpwnam("postgres")
+    except KeyError:
+        raise NotInstalledError("there is no user postgres to run the server as") from None
+    os.chown(folder, user.pw_uid, user.pw_gid)
+    return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
+
+@functools.cache
+def _new_cluster():
+    """PostgreSQL's files before its first start. To copy them is ten times quicker than initdb."""
+    folder = Path(tempfile.mkdtemp(prefix="outlast-cluster-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+    _run([_program("initdb"), *options, "data"], cwd=folder, **_other_than_root(folder))
+    return folder / "data"
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -53,7 +82,8 @@ class Server:
         self.port = free_port()
         self._process = None
         try:
-            self._how_to_run = {"cwd": self.folder, **self._choose_user()}
+            user = _other_than_root(self.folder) if self._refuses_root else {}
+            self._how_to_run = {"cwd": self.folder, **user}
             self._prepare()
             self.start()
         except BaseException:
@@ -97,16 +127,6 @@ class Server:
             self._process.wait(PATIENCE_S)
             self._process = None
 
-    def _choose_user(self):
-        if not (self._refuses_root and os.geteuid() == 0):
-            return {}
-        try:
-            user = pwd.getpwnam("postgres")
-        except KeyError:
-            raise NotInstalledError("there is no user postgres to run the server as") from None
-        os.chown(self.folder, user.pw_uid, user.pw_gid)
-        return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
-
     def _prepare(self):
         pass
 
@@ -141,14 +161,7 @@ class PostgresServer(_SpeaksPostgres):
 
     def _prepare(self):
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
-        made = subprocess.run(
-            [_program("initdb"), *options, "--no-sync", "data"],
-            capture_output=True,
-            text=True,
-            **self._how_to_run,
-        )
-        assert made.returncode == 0, made.stderr
+        _run(["cp", "-Rp", _new_cluster(), "data"], **self._how_to_run)
         (self.folder / "data" / "pg_hba.conf").write_text(
             "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         )

@@ -372,7 +372,7 @@ async def test_patience_is_for_each_replay_and_not_for_all_together():
 
 
 async def test_code_that_the_garbage_collector_runs_is_no_part_of_a_replay():
-    seen = []
+    seen, enough = [], 7 * gc.get_threshold()[0]
 
     def time_the_collector(phase, info):  # as Hypothesis and profilers do
         seen.append(time.time())
@@ -380,7 +380,7 @@ async def test_code_that_the_garbage_collector_runs_is_no_part_of_a_replay():
     @workflow
     async def churning(ctx):
         time.time()
-        return len([[] for _ in range(5_000)])
+        return len([[] for _ in range(enough)])
 
     began = time.time()
     gc.callbacks.append(time_the_collector)

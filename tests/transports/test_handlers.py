@@ -10,7 +10,9 @@ import pytest
 
 from outlast import Engine, InvalidOptionError, SyncEngine, current_step, workflow
 from outlast.transports import MemoryTransport, RedisTransport
+from tests.support import forking
 from tests.support.engines import reaches
+from tests.support.every_commit import Hurried
 from tests.support.faulty_store import FAULTS, FaultyStore
 from tests.support.waiting import until
 from tests.transports.support import Doubler, doubling, fan, purpose_of, task_notes
@@ -99,10 +101,10 @@ async def test_an_offer_that_crosses_its_reply_is_dropped(store, tmp_path):
 async def test_a_failed_commit_neither_loses_nor_repeats_a_task(store, edit, fault):
     doubler = Doubler()
     store.fail_once(fault, lambda batch: edit in map(purpose_of, batch.writes))
-    async with Engine(store, workflows=[doubling]) as engine:
+    async with Engine(store, workflows=[doubling], _runtime=Hurried()) as engine:
         run = await engine.start(doubling, 21)
         await until(lambda: task_notes(engine), "the offer")
-        async with Engine(store, handlers=doubler.handlers):
+        async with Engine(store, handlers=doubler.handlers, _runtime=Hurried()):
             assert await run.result(timeout=30) == 42
         assert (store.faults, doubler.inputs, task_notes(engine)) == ([fault], [21], [])
 
@@ -189,7 +191,7 @@ async def test_a_killed_workers_task_moves_at_once_as_the_same_attempt(
     url = url_of_each_store
     redis_url = [request.getfixturevalue("private_redis").url] if over == "redis" else []
     transport, heir = RedisTransport(*redis_url) if redis_url else None, Doubler()
-    with subprocess.Popen(
+    with forking.Popen(
         [sys.executable, "-m", "tests.transports.handler_program", url, *redis_url],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

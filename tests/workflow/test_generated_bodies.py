@@ -9,6 +9,7 @@ import random
 
 import pytest
 
+from tests.support.soak import seeds
 from tests.support.waiting import PATIENCE_S
 from tests.workflow.helpers import resume, serving, start
 
@@ -164,7 +165,7 @@ class Interpreter:
             await self.play(children[0])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(20))
 async def test_the_replayed_course_equals_the_live_one(url, caplog, seed):
     rng = random.Random(seed)
     tree = generate(rng, itertools.count(), depth=4)

@@ -1,6 +1,7 @@
 """In a user's program no `Any` leaks from a typed call, and a wrong argument is an error."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,9 +14,12 @@ BLOCKING_FROM = LINES.index("def blocking_main() -> None:")
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
+def report(tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("typing")
     (folder / "program.py").write_text(SOURCE)
+    # What `make lint` has learnt of Outlast and its dependencies. mypy checks that it still holds.
+    if (cache := pytestconfig.rootpath / ".mypy_cache").is_dir():
+        shutil.copytree(cache, folder / cache.name)
     command = [sys.executable, "-m", "mypy", "--strict", "--config-file=", "program.py"]
     process = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     return process.stdout + process.stderr

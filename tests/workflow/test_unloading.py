@@ -152,6 +152,7 @@ def noise(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.usefixtures("small_heap")
 async def test_dropping_a_run_inside_try_finally_runs_and_records_nothing_for_any_run(shape, noise):
     remains = weakref.WeakSet()
 

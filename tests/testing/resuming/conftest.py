@@ -1,5 +1,4 @@
 import os
-import subprocess
 import sys
 import textwrap
 import types
@@ -7,6 +6,7 @@ import types
 import pytest
 
 from outlast.testing.resuming import Resumable
+from tests.support import forking
 
 PRELUDE = '''
 import asyncio, dataclasses, datetime, functools, os, signal, uuid
@@ -63,12 +63,10 @@ class Project:
 
     def python(self, *arguments, **environment):
         """Run a real process in the folder. Gives what it noted."""
-        done = subprocess.run(
+        done = forking.run(
             [sys.executable, "-B", *arguments],
+            preload=["pytest"] if "pytest" in arguments else [],
             env=os.environ | environment,
-            capture_output=True,
-            text=True,
-            check=False,
         )
         self.output, self.returncode = done.stdout + done.stderr, done.returncode
         return self.events()
