@@ -32,7 +32,7 @@ def test_examples_on_a_page_run(page, tmp_path):
 
     for runner in runners:
         command = [sys.executable, *runner, "example.py"]
-        done = forking.run(command, cwd=tmp_path, preload=["pytest"] if runner else [])
+        done = forking.run(command, cwd=tmp_path, preload=["pytest" if runner else "outlast"])
         assert done.returncode == 0, done.stdout + done.stderr
 
 

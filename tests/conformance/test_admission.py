@@ -1,6 +1,5 @@
 """The bundled admission backends pass the kit that users get."""
 
-import subprocess
 import sys
 import uuid
 from functools import cached_property
@@ -12,6 +11,7 @@ from outlast.admission import DatabaseAdmission, MemoryAdmission, RedisAdmission
 from outlast.stores import PostgresStore, SqliteStore
 from outlast.testing.conformance import AdmissionConformance
 from tests.conformance.receipts import properties
+from tests.support import forking
 
 
 class TestMemory(AdmissionConformance):
@@ -69,6 +69,7 @@ def test_an_unavailable_backend_skips_every_case_with_one_warning(tmp_path):
     )
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:asyncio", "-p", "no:cacheprovider"]
     command += ["-W", "error::UserWarning"]
-    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    ran = forking.run(command, cwd=tmp_path, preload=["pytest"])
+    ran.check_returncode()
     assert f"{len(properties(AdmissionConformance))} skipped, 1 warning" in ran.stdout
     assert "no server today" in ran.stdout

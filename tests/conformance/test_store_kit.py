@@ -1,7 +1,6 @@
 """The state store's kit, as someone with another backend and another suite meets it."""
 
 import contextlib
-import subprocess
 import sys
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from outlast.testing.conformance import StateStoreConformance
 from tests.conformance.dict_store import DictStore
 from tests.conformance.receipts import failed_properties, properties
+from tests.support import forking
 
 CASES = len(properties(StateStoreConformance))
 SUITE = """
@@ -97,7 +97,7 @@ def test_a_case_that_fails_still_closes_its_store_and_cleans_up():
 def run_suite(folder, factory, *options, python=()):
     (folder / "test_mine.py").write_text(SUITE.format(factory))
     command = [sys.executable, *python, "-m", "pytest", "-q", "-p", "no:asyncio", *options]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    return forking.run(command, cwd=folder, preload=["pytest"]).stdout
 
 
 def test_an_unavailable_store_skips_every_case_with_one_warning(tmp_path):

@@ -19,15 +19,19 @@ def serve():
     with socket.socket(fileno=os.dup(0)) as line, line.makefile("rb") as requests:
         while streams := socket.recv_fds(line, 1, 3)[1]:
             request = json.loads(requests.readline())
+            adopted, tell_adopted = os.pipe()
             if (go_between := os.fork()) == 0:
                 if (program := os.fork()) == 0:
+                    os.close(tell_adopted)
+                    os.read(adopted, 1)
+                    os.close(adopted)
                     return request, streams
                 line.sendall(b"%d" % program)
                 os._exit(0)
-            for stream in streams:
-                os.close(stream)
-            os.waitpid(go_between, 0)
-            line.sendall(b"\n")  # only now has the program been adopted
+            os.waitpid(go_between, 0)  # only now has the program been adopted
+            for each in (*streams, adopted, tell_adopted):
+                os.close(each)
+            line.sendall(b"\n")
     sys.exit()
 
 

@@ -31,9 +31,12 @@ _one_at_a_time = threading.Lock()
 
 
 class Popen(subprocess.Popen):
-    """`preload` names modules that the program would import, besides `outlast`."""
+    """`preload` names modules that the program would import.
 
-    def __init__(self, command, *, preload=(), **options):
+    A pytest that finds its own plugins must import `outlast` itself, to rewrite its assertions.
+    """
+
+    def __init__(self, command, *, preload=("outlast",), **options):
         self._preload = preload
         self._is_plain = options.keys() <= _OPTIONS
         super().__init__(command, **options)
@@ -53,7 +56,7 @@ class Popen(subprocess.Popen):
         if not (sys.platform == "linux" and is_plain) or any(map(os.isatty, streams)):
             return super()._execute_child(*details)
 
-        modules = ("outlast", *self._preload)
+        modules = tuple(self._preload)
         if program[0] != "-c" and any(word.startswith("postgresql://") for word in program):
             modules += ("outlast.stores.postgres.store",)
         request = {"program": program, "cwd": str(Path(cwd or ".").absolute()), "env": env}

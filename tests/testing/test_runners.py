@@ -4,8 +4,11 @@ import os
 import subprocess
 import sys
 import textwrap
+from functools import partial
 
 import pytest
+
+from tests.support import forking
 
 SHOP = """
 from outlast import Context, workflow
@@ -66,19 +69,22 @@ async def scenario(expected):
 """
 
 
+ORDINARY = partial(subprocess.run, text=True)
+
+
 @pytest.fixture
 def python(tmp_path):
-    def run(*arguments, **files):
+    def run(*arguments, forked=False, **files):
         for name, text in {"shop": SHOP, **files}.items():
             (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
-        return subprocess.run(
+        start = partial(forking.run, preload=["pytest"]) if forked else ORDINARY
+        return start(
             [sys.executable, *arguments],
             cwd=tmp_path,
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
         ).stdout
 
     return run
@@ -99,7 +105,7 @@ SETUPS = {
 def test_fixture_works_and_a_failure_prints_the_timeline(python, options, mark):
     if "anyio" in mark:
         pytest.importorskip("anyio")
-    output = python(*PYTEST, *options, test_shop=WITH_THE_FIXTURE.format(mark=mark))
+    output = python(*PYTEST, *options, forked=True, test_shop=WITH_THE_FIXTURE.format(mark=mark))
     assert "2 failed, 2 passed" in output, output
     assert "error" not in output.splitlines()[-1]
     assert 'Timeline of run "o1" (checkout), now completed' in output

@@ -65,7 +65,7 @@ class Project:
         """Run a real process in the folder. Gives what it noted."""
         done = forking.run(
             [sys.executable, "-B", *arguments],
-            preload=["pytest"] if "pytest" in arguments else [],
+            preload=["outlast", "pytest"] if "pytest" in arguments else ["outlast"],
             env=os.environ | environment,
         )
         self.output, self.returncode = done.stdout + done.stderr, done.returncode
