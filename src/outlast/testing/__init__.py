@@ -14,7 +14,9 @@ if TYPE_CHECKING:
         recorded_steps,
     )
     from outlast.testing._clock import MutableClock
+    from outlast.testing._failure import SimulationFailure
     from outlast.testing._histories import assert_replayable, capture_history
+    from outlast.testing._power import PowerCutReport, cut_power_everywhere
     from outlast.testing._stubs import fail_once, fail_times
     from outlast.testing._test_engine import TestEngine, create_test_engine
     from outlast.testing._transport_kit import assert_transport_conformance
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MutableClock",
+    "PowerCutReport",
     "Resumable",
     "ResumeWarning",
+    "SimulationFailure",
     "TestEngine",
     "assert_output",
     "assert_replayable",
@@ -33,6 +37,7 @@ __all__ = [
     "assert_transport_conformance",
     "capture_history",
     "create_test_engine",
+    "cut_power_everywhere",
     "fail_once",
     "fail_times",
     "parse_run_history",
@@ -42,8 +47,10 @@ __all__ = [
 # Imported on first use, because pytest loads this package for its plugins in every project.
 _HOMES = {
     "MutableClock": "._clock",
+    "PowerCutReport": "._power",
     "Resumable": ".resuming",
     "ResumeWarning": ".resuming",
+    "SimulationFailure": "._failure",
     "TestEngine": "._test_engine",
     "assert_output": "._assertions",
     "assert_replayable": "._histories",
@@ -53,6 +60,7 @@ _HOMES = {
     "assert_transport_conformance": "._transport_kit",
     "capture_history": "._histories",
     "create_test_engine": "._test_engine",
+    "cut_power_everywhere": "._power",
     "fail_once": "._stubs",
     "fail_times": "._stubs",
     "parse_run_history": ".._model.history",

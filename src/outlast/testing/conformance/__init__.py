@@ -6,13 +6,27 @@ from outlast.testing._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from outlast.testing.conformance._admission import AdmissionConformance
+    from outlast.testing.conformance._blobs import (
+        BlobFilenameConformance,
+        BlobStoreConformance,
+        Durable,
+        KeepsNothing,
+    )
     from outlast.testing.conformance._dispatch import RunDispatchConformance
+    from outlast.testing.conformance._idempotency import IdempotencyStoreConformance
     from outlast.testing.conformance._mid_turn import assert_mid_turn_child_wake
+    from outlast.testing.conformance._outbox import OutboxStoreConformance
     from outlast.testing.conformance._store.kit import StateStoreConformance
     from outlast.testing.conformance._unavailable import StateStoreUnavailableError
 
 __all__ = [
     "AdmissionConformance",
+    "BlobFilenameConformance",
+    "BlobStoreConformance",
+    "Durable",
+    "IdempotencyStoreConformance",
+    "KeepsNothing",
+    "OutboxStoreConformance",
     "RunDispatchConformance",
     "StateStoreConformance",
     "StateStoreUnavailableError",
@@ -22,6 +36,12 @@ __all__ = [
 # Imported on first use, so that one kit does not load the others.
 _HOMES = {
     "AdmissionConformance": "._admission",
+    "BlobFilenameConformance": "._blobs",
+    "BlobStoreConformance": "._blobs",
+    "Durable": "._blobs",
+    "IdempotencyStoreConformance": "._idempotency",
+    "KeepsNothing": "._blobs",
+    "OutboxStoreConformance": "._outbox",
     "RunDispatchConformance": "._dispatch",
     "StateStoreConformance": "._store.kit",
     "StateStoreUnavailableError": "._unavailable",

@@ -1,0 +1,1 @@
+"""Agents whose conversations survive crashes."""
