@@ -34,9 +34,21 @@ class Claimant(Protocol):
     def batch_done(self, claimed: Claimed | StoreError | None, news: News) -> None: ...
 
 
+class Porter(Protocol):
+    """Has the last word on each write, and may keep one back until it enqueues its writer again."""
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    def pack(self, writer: Writer, write: Write | None) -> Write | None: ...
+
+    def stands(self, writer: Writer, outcome: Outcome | StoreError) -> bool: ...
+
+
 class Committer:
     def __init__(self, lanes: Lanes, namespace: str, sender: str) -> None:
         self.claimant: Claimant | None = None
+        self.porter: Porter | None = None
         self.on_news: list[Callable[[News], None]] = []  # told after each batch
         self.report_ready = False
         self._lanes = lanes
@@ -50,6 +62,8 @@ class Committer:
 
     @property
     def idle(self) -> bool:
+        if self.porter is not None and self.porter.is_busy:
+            return False
         return self._committing is None and not self._scheduled and not self._queue
 
     @property
@@ -99,7 +113,10 @@ class Committer:
         try:
             for writer in list(islice(self._queue, MAX_WRITES_PER_BATCH)):
                 del self._queue[writer]
-                if (write := writer.take_write()) is not None:
+                write = writer.take_write()
+                if self.porter is not None:
+                    write = self.porter.pack(writer, write)
+                if write is not None:
                     writers.append(writer)
                     writes.append(write)
         finally:
@@ -121,7 +138,8 @@ class Committer:
         interruption: BaseException | None = None
         for writer, outcome in zip(writers, answers.outcomes, strict=True):
             try:
-                writer.written(outcome)
+                if self.porter is None or self.porter.stands(writer, outcome):
+                    writer.written(outcome)
             except BaseException as raised:  # Ctrl-C, say: the others must still be told
                 interruption = raised
         for tell in self.on_news:

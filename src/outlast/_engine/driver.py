@@ -14,6 +14,7 @@ from outlast._engine.alarm import ClockAlarm
 from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
 from outlast._engine.feed import Feed
+from outlast._engine.fetching import Prefetch
 from outlast._engine.requests import Requester
 from outlast._engine.runtime import Alarm
 from outlast._engine.scribe import Scribe
@@ -65,7 +66,8 @@ class Driver:
         self._worker = worker
         self._facilities = facilities
         self._definition = definition
-        self._feed = Feed(facilities, run, self.effects, requester)
+        self._prefetch = Prefetch(facilities, run.id, self._fetched)
+        self._feed = Feed(facilities, run, self.effects, requester, self._prefetch)
         self._load_task: asyncio.Task[tuple[Body, int] | None] | None = None
         self._body: Body | None = None  # None while loading, and once halted
         self._fault: Fault | None = None
@@ -84,7 +86,7 @@ class Driver:
     # Loading
 
     def begin(self) -> None:
-        if self._gone or not self.loading:
+        if self._gone or not self.loading or not self._has_input():
             return
         if self._singleton is None and self._definition.singleton and self._must_queue_up():
             self._halt(None)
@@ -96,6 +98,25 @@ class Driver:
         else:
             definition = self._definition
             self._take_up(Body(self.run.id, definition, definition.target, self.run.input or ""))
+
+    def _has_input(self) -> bool:
+        """A run with a journal gets it as it is loaded."""
+        if self.run.has_journal:
+            return True
+        try:
+            text = self._prefetch.take(self.run.input or "")
+        except Exception as error:
+            self._halt_for(error)
+            self.advance()
+            return False
+        self.run.input = text or self.run.input
+        return text is not None
+
+    def _fetched(self) -> None:
+        if self.loading:
+            self.begin()
+        else:
+            self.advance()
 
     def _must_queue_up(self) -> bool:
         """Whoever started the run could not work out its singleton key."""
@@ -137,6 +158,7 @@ class Driver:
 
     def _take_up(self, body: Body) -> None:
         self._body, self.loading, self._version = body, False, self._definition.version
+        body.has_blobs = self._facilities.settings.blobs is not None
         self.effects.nonce, self._suspicion.answers = body.nonce, body.answers
         try:
             if body.turn_index < 0:
@@ -190,6 +212,8 @@ class Driver:
                 self._feed.run(body, self._worker.mail_as_of)
             except BaseException as error:
                 self._halt_for(error)
+            if self._prefetch.is_under_way and self._is_stopping():
+                self._halt(None)  # so that the outcomes behind that letter go as mail
             if body.turn_index != turns:
                 self._park = False
             if self._feed.timer_fired:
@@ -222,6 +246,9 @@ class Driver:
         if self.loading:
             self._halt(None)
         self.advance()
+
+    def _is_stopping(self) -> bool:
+        return self._worker.draining or self._draining or self.effects.interrupted
 
     def cut_off(self) -> None:
         """Give the run up now. Its steps in flight will run again, as after a crash."""
@@ -256,6 +283,7 @@ class Driver:
         self.loading = False
         self.effects.stop()
         self._feed.needs_poll = False
+        self._prefetch.cancel()
         if self._load_task is not None:
             self._load_task.cancel()
         if fault is not None and self._fault is None:
@@ -318,7 +346,7 @@ class Driver:
             blocked = Summary(Status.BLOCKED, version, blocked_detail(str(self._fault), since))
             retry = Release(standing.blocked_retry_at(since, now), feed.mail_known)
             return blocked, None if in_flight else retry
-        stopping = self._worker.draining or self._draining or effects.interrupted
+        stopping = self._is_stopping()
         has_work = effects.in_flight or effects.interrupted or effects.has_held or feed.has_events
         if body is None or (stopping and has_work):
             # One that only stood in line stays suspended, which says that no step has begun.
@@ -329,6 +357,8 @@ class Driver:
             return summary, Release(now, feed.mail_known)
         if feed.needs_poll and self._scribe.summary.status is Status.SUSPENDED:
             return self._scribe.summary, None  # no commit just to say that a timer is about to fire
+        if self._prefetch.is_under_way and self._scribe.summary.status is Status.BLOCKED:
+            return self._scribe.summary, None  # this may be the blob that it is blocked for
         if effects.has_local_work or feed.has_events:
             return Summary(Status.RUNNING, version), None
 
@@ -377,7 +407,8 @@ class Driver:
         """All that the body has done is durable, or a newer write is on its way."""
         effects = self.effects
         effects.release()
-        if self._feed.has_events and not self._feed.needs_poll and self._body is not None:
+        is_held_up = self._feed.needs_poll or self._prefetch.is_under_way
+        if self._feed.has_events and not is_held_up and self._body is not None:
             self.advance()
         elif not (effects.in_flight or effects.dispatches or self._feed.has_events):
             behind = self._feed.unwritten.lines or self._feed.unwritten.then or effects.has_held

@@ -15,7 +15,13 @@ from outlast._engine.registry import Registry, unknown_workflow
 from outlast._engine.run import Run
 from outlast._engine.runtime import Runtime
 from outlast._engine.session import Session
-from outlast._engine.settings import OnEvict, RetentionOption, Settings, retention_by_status
+from outlast._engine.settings import (
+    BLOB_THRESHOLD_BYTES,
+    OnEvict,
+    RetentionOption,
+    Settings,
+    retention_by_status,
+)
 from outlast._model.durations import Duration, optional_seconds, to_seconds
 from outlast._model.errors import (
     InvalidOptionError,
@@ -35,6 +41,7 @@ from outlast._workflow.definition import (
 )
 from outlast.admission.contract import Admission
 from outlast.admission.database import DatabaseAdmission
+from outlast.blobs.contract import BlobStore
 from outlast.stores.contract import (
     Outcome,
     Send,
@@ -65,7 +72,8 @@ class Engine(Steering):
 
     `url` is a path, `sqlite:///path`, `memory://` or a store; by default `$OUTLAST_URL`, then
     `outlast.db`. `work=False` makes a client that runs nothing. Runs that ended longer ago than
-    `retention` are handed to `on_evict`, and deleted.
+    `retention` are handed to `on_evict`, and deleted. Payloads of more than `blob_threshold` bytes
+    go to `blobs`, which the engine leaves open.
     """
 
     def __init__(
@@ -79,6 +87,8 @@ class Engine(Steering):
         work: bool = True,
         transport: Transport | None = None,
         admission: Admission | None = None,
+        blobs: BlobStore | None = None,
+        blob_threshold: int = BLOB_THRESHOLD_BYTES,
         retention: RetentionOption | None = None,
         on_evict: OnEvict | None = None,
         only_runs: Iterable[str] | None = None,
@@ -107,6 +117,8 @@ class Engine(Steering):
             admission=DatabaseAdmission() if admission is None else admission,
             retention_s=retention_by_status(retention),
             on_evict=on_evict,
+            blobs=blobs,
+            blob_threshold=blob_threshold,
         )
         self._drain_timeout_s = optional_seconds(drain_timeout, "drain_timeout")
         self._work = work
@@ -263,10 +275,10 @@ class Engine(Steering):
         if connection is not None:
             inserted = self._insert(connection, start)
             outcome = await inserted if inspect.isawaitable(inserted) else inserted
-            messages.require_inserted(outcome, start, definition)
+            messages.require_inserted(await self._comparable(outcome, start), start, definition)
             return Run(self, start.run_id, definition)
         outcome = await self._open_session().facilities.committer.write(start)
-        if isinstance(outcome, StoredRun):
+        if isinstance(outcome := await self._comparable(outcome, start), StoredRun):
             messages.require_same_start(outcome, start, definition)
             for letter in start.letters:
                 committer = self._open_session().facilities.committer
@@ -294,16 +306,24 @@ class Engine(Steering):
                 await self._require_known_elsewhere(workflow)
         else:
             definition = self._registry.resolve(workflow)
-        start = messages.start_of(
-            run_id, definition or str(workflow), input, priority, tags, wake_at
-        )
-        if signals is not None:
-            start.letters = messages.letters_of(signals)
+        with self._encoding():
+            start = messages.start_of(
+                run_id, definition or str(workflow), input, priority, tags, wake_at
+            )
+            if signals is not None:
+                start.letters = messages.letters_of(signals)
         return start, definition
+
+    async def _comparable(self, outcome: Outcome, start: Start) -> Outcome:
+        if not isinstance(outcome, StoredRun):
+            return outcome
+        return await self._open_session().facilities.fetcher.with_input_like(outcome, start.input)
 
     def _insert(self, connection: object, start: Start) -> Outcome | Awaitable[Outcome]:
         # Its worker puts it in line: a lock taken here would last as long as the caller likes.
         start.singleton = None
+        if self._settings.blobs is not None:
+            messages.require_insertable(start)
         return self.store.insert(connection, self._settings.namespace, start)
 
     async def _require_known_elsewhere(self, name: str) -> None:

@@ -18,6 +18,7 @@ from outlast._model.errors import (
     InvalidOptionError,
     OutlastError,
     SerializationError,
+    StoreError,
     StoreUnavailableError,
     WaitTimeoutError,
 )
@@ -67,11 +68,21 @@ class Reading:
         )
         return views.result_of(run, self._registry.find(run.workflow, run.version))
 
-    async def get_run(self, id: str) -> RunInfo:
-        """A run, with what it waits for or why it is blocked. Raises `RunNotFoundError`."""
+    async def get_run(self, id: str, *, read_blobs: bool = True) -> RunInfo:
+        """A run, with what it waits for or why it is blocked. Raises `RunNotFoundError`.
+
+        An input or output whose blob cannot be read, or was not, raises only when it is used.
+        """
         run = await self._existing(check_name(id, "run id"))
         definition = self._registry.find(run.workflow, run.version)
-        return views.info_of(run, await self._served(), definition)
+        fetcher, unread = self._open_session().facilities.fetcher, dict[str, Exception]()
+        for field in ("input", "result") if read_blobs else ():
+            try:
+                if (stored := getattr(run, field)) is not None:
+                    setattr(run, field, await fetcher.payload(run.id, stored))
+            except StoreError as error:
+                unread[field] = error
+        return views.info_of(run, await self._served(), definition, unread)
 
     async def get_history(self, id: str, *, generation: int | None = None) -> RunHistory:
         """All that a run has recorded, or had when `retry` ended that `generation` of it.
@@ -81,7 +92,7 @@ class Reading:
         facilities, run_id = self._open_session().facilities, check_name(id, "run id")
         loaded = await repair.load(facilities, run_id)
         if generation is None or generation == loaded.run.ties.generation:
-            return views.history_of(loaded)
+            return await facilities.fetcher.history(views.history_of(loaded))
         check_count(generation, "generation", 10**15)
         text = await self._note(repair.generations_topic(run_id), numbered(generation))
         if text is None:
@@ -89,7 +100,7 @@ class Reading:
                 f'Run "{run_id}" has no history of generation {generation}. It is in generation '
                 f"{loaded.run.ties.generation}, and only those that a retry ended are kept."
             )
-        return parse_run_history(text)
+        return await facilities.fetcher.history(parse_run_history(text))
 
     @overload
     async def get_state(self, run_id: str, key: str, type: type[T]) -> T | None: ...
@@ -101,6 +112,7 @@ class Reading:
         if (text := await self._note(topic, check_name(key, "state key"))) is None:
             await self._existing(run_id)
             return None
+        text = await self._open_session().facilities.fetcher.payload(run_id, text)
         return _decoded(text, type, f'The state "{key}" of run "{run_id}"')
 
     async def _note(self, topic: str, key: str) -> str | None:
@@ -133,8 +145,8 @@ class Reading:
                     return
                 if not texts:
                     await self._until_changed(run_id, change)
-            for text in texts:
-                count += 1
+            for stored in texts:
+                text, count = await session.facilities.fetcher.patiently(run_id, stored), count + 1
                 yield _decoded(text, type, f'Value {count} of the stream of run "{run_id}"')
 
     async def _emitted_after(self, run_id: str, count: int) -> list[str] | None:
@@ -192,28 +204,29 @@ class Reading:
     async def _wait(
         self, run_id: str, statuses: Collection[Status], timeout: Duration | None
     ) -> StoredRun:
-        waiters = self._open_session().waiters
+        session = self._open_session()
+        waiters, with_output = session.waiters, session.facilities.fetcher.with_output
         timeout_s = optional_seconds(timeout, "timeout")
         warning = self._runtime.set_alarm(_WARN_UNSERVED_AFTER_S, lambda: self._warn_soon(run_id))
         try:
             if timeout_s is None:
-                return await waiters.wait(run_id, statuses)
+                return await with_output(await waiters.wait(run_id, statuses))
             async with asyncio.timeout(timeout_s):
-                return await waiters.wait(run_id, statuses)
+                return await with_output(await waiters.wait(run_id, statuses))
         except TimeoutError:
             pass
         finally:
             warning.cancel()
         run = await self._existing(run_id)
         if has_reached(run, statuses):
-            return run
+            return await with_output(run, patient=False)
         summary = views.summary_of(run, await self._served())
         raise WaitTimeoutError(f"After {format_seconds(timeout_s or 0)}, {views.describe(summary)}")
 
     def _warn_soon(self, run_id: str) -> None:
         async def warn_if_unserved() -> None:
             try:
-                summary = await self.get_run(run_id)
+                summary = await self.get_run(run_id, read_blobs=False)
             except OutlastError:
                 return  # the wait itself reports it
             if not summary.served:

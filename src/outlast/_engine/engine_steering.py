@@ -1,6 +1,6 @@
 """The part of `Engine` that talks to runs, stops them and repairs them."""
 
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, overload
 
 from outlast._engine import events, messages, repair
@@ -11,13 +11,17 @@ from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import check_name
 from outlast._model.mail import signal_letter
 from outlast._model.payloads import encode_event, encode_signal
+from outlast._model.refusals import allowing_large
 from outlast._model.runs import RawJson, Signal
-from outlast.stores.contract import Cancel, Send, Verdict
+from outlast.stores.contract import Cancel, Edited, Send, Verdict
 
 In = TypeVar("In")
 
 
 class Steering(Reading):
+    def _encoding(self) -> AbstractContextManager[None]:
+        return allowing_large(self._open_session().facilities.settings.blobs is not None)
+
     @overload
     async def signal(
         self, run_id: str, name: Signal[In], payload: In | RawJson, *, id: str | None = None
@@ -35,7 +39,8 @@ class Steering(Reading):
         """
         committer = self._open_session().facilities.committer
         signal_id = self._runtime.token() if id is None else check_name(id, "signal id")
-        letter = signal_letter(signal_id, *encode_signal(name, payload))
+        with self._encoding():
+            letter = signal_letter(signal_id, *encode_signal(name, payload))
         send = Send(check_name(run_id, "run id"), letter)
         messages.require_sent(run_id, verdict := await committer.write(send))
         return id is None or verdict is not Verdict.DUPLICATE
@@ -47,9 +52,9 @@ class Steering(Reading):
         """
         facilities, name = self._open_session().facilities, check_name(name, "event name")
         event_id = self._runtime.token() if id is None else check_name(id, "event id")
-        text = encode_event(name, payload)
-        change = partial(events.publish, name=name, event_id=event_id, payload=text)
-        return await facilities.edit(change, events.topic_of(name)) or id is None
+        with self._encoding():
+            publishing = events.publishing(name, event_id, encode_event(name, payload))
+        return await facilities.committer.write(publishing) == Edited(True) or id is None
 
     async def cancel(self, id: str, *, force: bool = False) -> bool:
         """Ask a run to stop, durably. False if it had ended.

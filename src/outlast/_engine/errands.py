@@ -4,7 +4,6 @@ Each is safe to repeat, since a crash may fall between its write and its record.
 """
 
 import asyncio
-from functools import partial
 
 from outlast._engine import events, messages, repair
 from outlast._engine.facilities import Facilities
@@ -22,6 +21,7 @@ from outlast._model.event_matching import digest
 from outlast._model.failures import record_failure
 from outlast._model.journal import Event
 from outlast._model.mail import signal_letter
+from outlast._model.references import BlobError
 from outlast._model.status import Status
 from outlast._model.ties import Follower
 from outlast._workflow.calls import ChildCall, StepCall
@@ -43,6 +43,9 @@ async def carry_out(
             return Event("result", facilities.now(), call.n, attempt=1, value="null")
         except _PASSING:
             pause_s = next_pause_s(pause_s)  # the worker's own writes report it
+        except BlobError as error:
+            facilities.complain("A child will be started once its input can be compared.", error)
+            pause_s = next_pause_s(pause_s)
         except OutlastError as error:
             return Event("failure", facilities.now(), call.n, attempt=1, data=record_failure(error))
         await asyncio.sleep(pause_s)
@@ -51,8 +54,7 @@ async def carry_out(
 async def _send(facilities: Facilities, call: StepCall) -> None:
     message_id = digest(call.identity)
     if call.kind == "publish":
-        change = partial(events.publish, name=call.name, event_id=message_id, payload=call.input)
-        await facilities.edit(change, events.topic_of(call.name))
+        await facilities.committer.write(events.publishing(call.name, message_id, call.input))
     else:
         send = Send(call.arguments[0], signal_letter(message_id, call.name, call.input))
         messages.require_sent(send.run_id, await facilities.committer.write(send))
@@ -68,6 +70,7 @@ async def _start_child(
     if not isinstance(existing, StoredRun):
         return
     if call.has_given_id:
+        existing = await facilities.fetcher.with_input_like(existing, start.input)
         messages.require_same_start(existing, start, requester.known_here(call))
     failed = existing.status.terminal and existing.status is not Status.COMPLETED
     if call.again and failed and existing.parent == follower.run_id:

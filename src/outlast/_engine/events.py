@@ -10,25 +10,30 @@ Publishing and waiting read the same topic, so neither can miss the other. Its k
     sent/<order>          an event that no wait has used yet, and how many of them still may
     kept/<order>          an event that has had no taker
     has/<label>/<order>   the same, under each of its labels
+
+The notes under sent/ and kept/ each hold their event's blob, if it has one.
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Any
 
+from outlast._engine.packing import parcel
 from outlast._model.event_matching import digest, labels_of, matches, plain
 from outlast._model.journal import Event, to_json, to_line
 from outlast._model.mail import Letter
+from outlast._model.references import key_in, keys_of
 from outlast._workflow.definition import version_order
-from outlast.stores.contract import ANY_VERSION, Desk, Send, Start, Verdict
-from outlast.stores.notes import Notes, after, numbered, under
+from outlast.stores import holds
+from outlast.stores.contract import ANY_VERSION, Desk, Edit, Send, Start, Verdict
+from outlast.stores.notes import Notes, each_under, numbered, under
 
 TRIGGERS_TOPIC = "triggers"  # by workflow: its event and its version
 AGES_TOPIC = "events"  # every event, by the time when it was published
 
 _FEW = 16  # up to so many notes, reading them all beats looking them up
-_PAGE = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,11 @@ class Published:
     order: str
     id: str
     payload: str  # encoded
+    gist: Any = None  # what waits are matched against, if the payload is a reference
+
+    @property
+    def data(self) -> Any:
+        return plain(self.payload) if key_in(self.payload) is None else self.gist
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +69,25 @@ def topic_of(name: str) -> str:
     return f"event/{name}"
 
 
-def publish(desk: Desk, name: str, event_id: str, payload: str) -> bool:
-    """Whether it is new."""
+def publishing(name: str, event_id: str, payload: str) -> Edit:
+    """It gives whether the event is new."""
+
+    def make(stored: str) -> Edit:
+        gist = None if key_in(stored) is None else plain(payload)
+        change = partial(_publish, name=name, event_id=event_id, payload=stored, gist=gist)
+        return Edit(change, [topic_of(name)])
+
+    return parcel(make, payload)
+
+
+def _publish(desk: Desk, name: str, event_id: str, payload: str, gist: Any) -> bool:
     notes, topic = desk.notes, topic_of(name)
     known = notes.get(topic, ["last", f"id/{event_id}"])
     if f"id/{event_id}" in known:
         return False
     # From the clock, so that no order comes again after the topic has expired.
     order = max(int(known.get("last", 0)) + 1, int(desk.now * 1_000))
-    event = Published(numbered(order), event_id, payload)
+    event = Published(numbered(order), event_id, payload, gist)
     notes.put(topic, "last", event.order)
     notes.put(topic, f"id/{event_id}", "")
     notes.put(AGES_TOPIC, f"{_time_key(desk.now)}/{event.order}/{name}", event_id)
@@ -86,13 +106,15 @@ def _start(name: str, workflow: str, trigger: Trigger, event: Published) -> Star
 
 
 def _offer(desk: Desk, name: str, event: Published) -> None:
-    notes, topic, data = desk.notes, topic_of(name), plain(event.payload)
-    triggers = list(_each(notes, topic, "on/"))
+    notes, topic, data = desk.notes, topic_of(name), event.data
+    triggers = list(each_under(notes, topic, "on/"))
     desk.apply([_start(name, key[3:], Trigger(*json.loads(body)), event) for key, body in triggers])
     labels = labels_of(data)
     found = notes.scan(topic, *under("wait/"), _FEW)
     if len(found) == _FEW:
-        found = [each for label in ("", *labels) for each in _each(notes, topic, f"wait/{label}/")]
+        found = [
+            each for label in ("", *labels) for each in each_under(notes, topic, f"wait/{label}/")
+        ]
     waits = {key: Waiting(*json.loads(body)) for key, body in found}
     # One whose time is up takes nothing, however late its worker sees that.
     waits = {
@@ -110,6 +132,7 @@ def _offer(desk: Desk, name: str, event: Published) -> None:
         _note_takers(notes, topic, takers, event)
         return
     notes.put(topic, f"kept/{event.order}", to_json(astuple(event)))
+    holds.take(notes, keys_of(event.payload))
     for label in labels:
         notes.put(topic, f"has/{label}/{event.order}", "")
 
@@ -122,6 +145,7 @@ def _delivery(wait: Waiting, event: Published) -> Send:
 
 def _note_takers(notes: Notes, topic: str, waits: list[Waiting], event: Published) -> None:
     notes.put(topic, f"sent/{event.order}", to_json([len(waits), *astuple(event)]))
+    holds.take(notes, keys_of(event.payload))
     for wait in waits:
         notes.put(topic, _of(wait.run_id, wait.n), to_json([event.order]), wait.run_id)
 
@@ -138,7 +162,7 @@ def open_wait(desk: Desk, name: str, wait: Waiting) -> None:
     labels = labels_of(wait.match)
     if (event := _oldest_kept(notes, topic, wait.match, labels)) is not None:
         if desk.apply([_delivery(wait, event)]) == [Verdict.APPLIED]:
-            _forget_kept(notes, topic, event)
+            _forget_kept(desk, topic, event)
             _note_takers(notes, topic, [wait], event)
         return
     label = labels[0] if labels else ""
@@ -167,6 +191,7 @@ def close_wait(desk: Desk, name: str, run_id: str, n: int, used: str | None) -> 
         notes.put(topic, sent, to_json([takers - 1, *fields]))
         return
     notes.remove(topic, [sent])
+    holds.give_up(notes, keys_of(Published(*fields).payload), desk.now)
     if found[0] != used:
         _offer(desk, name, Published(*fields))
 
@@ -177,7 +202,7 @@ def _oldest_kept(notes: Notes, topic: str, match: Any, labels: list[str]) -> Pub
     is_all = len(bodies) < limit
     while True:
         for body in bodies:
-            if matches(match, plain((event := Published(*json.loads(body))).payload)):
+            if matches(match, (event := Published(*json.loads(body))).data):
                 return event
         if is_all:
             return None
@@ -188,9 +213,10 @@ def _oldest_kept(notes: Notes, topic: str, match: Any, labels: list[str]) -> Pub
         bodies, is_all = [kept[key] for key in sorted(kept)], len(fewest) < limit
 
 
-def _forget_kept(notes: Notes, topic: str, event: Published) -> None:
-    pointers = (f"has/{label}/{event.order}" for label in labels_of(plain(event.payload)))
-    notes.remove(topic, [f"kept/{event.order}", *pointers])
+def _forget_kept(desk: Desk, topic: str, event: Published) -> None:
+    pointers = (f"has/{label}/{event.order}" for label in labels_of(event.data))
+    desk.notes.remove(topic, [f"kept/{event.order}", *pointers])
+    holds.give_up(desk.notes, keys_of(event.payload), desk.now)
 
 
 # Triggers
@@ -220,12 +246,12 @@ def set_triggers(desk: Desk, triggers: Mapping[str, Trigger], newest: Collection
             added.setdefault(trigger.event, {})[workflow] = trigger
     for name, by_workflow in added.items():
         topic = topic_of(name)
-        kept = [Published(*json.loads(each)) for _, each in _each(notes, topic, "kept/")]
+        kept = [Published(*json.loads(each)) for _, each in each_under(notes, topic, "kept/")]
         for workflow, trigger in by_workflow.items():
             notes.put(topic, f"on/{workflow}", to_json(astuple(trigger)))
             desk.apply([_start(name, workflow, trigger, event) for event in kept])
         for event in kept:
-            _forget_kept(notes, topic, event)
+            _forget_kept(desk, topic, event)
 
 
 def differs(stored: str | None, trigger: Trigger) -> bool:
@@ -243,9 +269,11 @@ def expire(desk: Desk, before: float, limit: int) -> int:
     for key, event_id in ages:
         _, order, name = key.split("/", 2)
         topic = topic_of(name)
-        known = notes.get(topic, ["last", f"kept/{order}"])
+        known = notes.get(topic, ["last", f"kept/{order}", f"sent/{order}"])
         if (body := known.get(f"kept/{order}")) is not None:
-            _forget_kept(notes, topic, Published(*json.loads(body)))
+            _forget_kept(desk, topic, Published(*json.loads(body)))
+        if (body := known.get(f"sent/{order}")) is not None:
+            holds.give_up(notes, keys_of(Published(*json.loads(body)[1:]).payload), desk.now)
         last = ["last"] if known.get("last") == order else []
         notes.remove(topic, [f"id/{event_id}", f"sent/{order}", *last])
     if ages:
@@ -260,12 +288,3 @@ def ages_before(seconds: float) -> tuple[str, str]:
 
 def _time_key(seconds: float) -> str:
     return f"{max(seconds, 0.0):019.6f}"
-
-
-def _each(notes: Notes, topic: str, prefix: str) -> Iterator[tuple[str, str]]:
-    start, stop = under(prefix)
-    while True:
-        yield from (page := notes.scan(topic, start, stop, _PAGE))
-        if len(page) < _PAGE:
-            return
-        start = after(page[-1][0])

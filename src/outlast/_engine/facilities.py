@@ -8,11 +8,14 @@ from typing import Any, TypeVar
 
 from outlast._engine import threads
 from outlast._engine.committer import Committer
+from outlast._engine.fetching import Fetcher
 from outlast._engine.lanes import Lanes
+from outlast._engine.porter import Porter
 from outlast._engine.runtime import Runtime
 from outlast._engine.settings import Settings
 from outlast._engine.threads import NoThreads, Threads
 from outlast._model.errors import OutlastError
+from outlast._model.refusals import ALLOWS_LARGE
 from outlast.stores.contract import Desk, Edit, Edited, StateStore
 from outlast.transports.contract import RemoteTask, Transport
 
@@ -36,11 +39,15 @@ class Facilities:
         self.id = runtime.token()  # never the host's name, which old and new processes may share
         self.loop = asyncio.get_running_loop()
         self.context = contextvars.copy_context()  # each step starts from a copy of it
+        self.context.run(ALLOWS_LARGE.set, lambda: settings.blobs is not None)
         self.step_threads = runtime.threads("outlast-step", settings.max_threads)
         self.readers = self._store_threads("outlast-read", _READER_THREADS)
         self._writer = self._store_threads("outlast-commit", 1)
         lanes = Lanes(store, self._writer, runtime.monotonic)
         self.committer = Committer(lanes, self.namespace, self.id)
+        self.fetcher = Fetcher(self)
+        if settings.blobs is not None:
+            self.committer.porter = Porter(self, settings.blobs)
         self.on_offer: Callable[[RemoteTask], None] = lambda task: None  # of one that is in line
         self.chores: set[asyncio.Task[Any]] = set()
         self._complain_at: dict[str, float] = {}
@@ -104,5 +111,5 @@ class Facilities:
 
     def close(self) -> None:
         self.committer.close()
-        for pool in (self.step_threads, self.readers, self._writer):
+        for pool in (self.step_threads, self.readers, self._writer, self.fetcher):
             pool.close()

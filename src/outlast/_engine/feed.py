@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
+from outlast._engine.fetching import Prefetch
 from outlast._engine.requests import Requester
 from outlast._model.durations import format_seconds
 from outlast._model.errors import HistoryError
@@ -41,7 +42,12 @@ class Unwritten:
 
 class Feed:
     def __init__(
-        self, facilities: Facilities, run: StoredRun, effects: Effects, requester: Requester
+        self,
+        facilities: Facilities,
+        run: StoredRun,
+        effects: Effects,
+        requester: Requester,
+        prefetch: Prefetch,
     ) -> None:
         self.unwritten = Unwritten()
         self.mail_known = 0
@@ -53,6 +59,7 @@ class Feed:
         self._emits = 0
         self._effects = effects
         self._requester = requester
+        self._prefetch = prefetch
         self._mail: deque[Mail] = deque()
         self._has_backlog = False
 
@@ -127,7 +134,8 @@ class Feed:
             if due is not None and timer_first:
                 self._fire(body, due, now)
             elif mail and mail_at <= outcome_at:
-                self._read(body, mail[0], now)
+                if not self._read(body, mail[0], now):
+                    return
                 unwritten.mail_consumed = mail.popleft().number
             elif outcomes:
                 if body.expects(outcomes[0]):
@@ -185,15 +193,22 @@ class Feed:
             elif call.function is None or call.until is None:
                 effects.hold(call)
 
-    def _read(self, body: Body, mail: Mail, now: float) -> None:
+    def _read(self, body: Body, mail: Mail, now: float) -> bool:
+        """False while its payload is on its way from the blob store."""
         event = _event_in(body, mail)
         if body.expects(event):
+            if event.value is not None:
+                event.value = self._prefetch.take(event.value)
+                if event.value is None:
+                    return False
             event.at = now
             if event.kind != "signal":
                 event.name = None
             self.turn(body, event)
         elif event.kind == "nudge" and event.name is not None:
             self._effects.nudge(event.name)
+        self._prefetch.cancel()  # the body may have stopped expecting it meanwhile
+        return True
 
     def _fire(self, body: Body, call: Call, now: float) -> None:
         self.timer_fired = True

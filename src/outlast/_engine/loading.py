@@ -1,11 +1,13 @@
 """Brings a claimed run's body to where its journal ends."""
 
 import asyncio
+from functools import partial
 
 from outlast._engine.facilities import Facilities
 from outlast._engine.pauses import next_pause_s
 from outlast._model.errors import InvalidInputError, SerializationError, StoreUnavailableError
 from outlast._model.journal import Event, from_pages
+from outlast._model.references import key_in
 from outlast._workflow.body import Body
 from outlast._workflow.calls import StepCall
 from outlast._workflow.definition import Definition
@@ -23,7 +25,11 @@ async def load(
         if loaded is None or loaded.run.epoch != run.epoch:
             return None
         pages = loaded.pages
-    return await replay(run.id, definition, run.input or "", from_pages(pages)), len(pages)
+    fetch, input_text = partial(facilities.fetcher.for_body, run.id), run.input or ""
+    # A run that has continued as new has its input in its journal.
+    if key_in(input_text) and not any(e.kind == "continued" for e in from_pages(pages[:1])):
+        input_text = await fetch(input_text)
+    return await replay(run.id, definition, input_text, from_pages(pages), fetch), len(pages)
 
 
 async def _read(facilities: Facilities, run_id: str) -> LoadedRun | None:

@@ -11,8 +11,10 @@ from outlast._model.errors import (
     InvalidOptionError,
     RunConflictError,
     RunFinishedError,
+    SerializationError,
 )
 from outlast._model.event_matching import digest
+from outlast._model.limits import MAX_PAYLOAD_BYTES, is_larger
 from outlast._model.mail import Letter, signal_letter
 from outlast._model.payloads import encode_for_unknown_type, encode_signal
 from outlast._model.runs import Signal
@@ -78,6 +80,17 @@ def _filled(input_text: str | None, definition: Definition | None) -> str:
         with suppress(InvalidInputError):  # it has no default
             return definition.encode_input(None)
     return input_text or "null"
+
+
+def require_insertable(start: Start) -> None:
+    """The caller's transaction may commit at any time, so no sweep could allow for its blobs."""
+    texts = (start.input, *(letter.body for letter in start.letters))
+    if any(is_larger(text, MAX_PAYLOAD_BYTES) for text in texts):
+        raise SerializationError(
+            f'Run "{start.run_id}" cannot be started with connection=: its input or a signal takes '
+            f"more than {MAX_PAYLOAD_BYTES >> 20} MiB, and such a start uses no blob store. Leave "
+            "connection= out, or pass a reference to the data."
+        )
 
 
 def require_inserted(outcome: Outcome, start: Start, definition: Definition | None) -> None:

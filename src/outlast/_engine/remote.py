@@ -1,8 +1,10 @@
 """A run's side of remote steps: entering tasks in the ledger."""
 
 import asyncio
+from dataclasses import replace
 
 from outlast._engine.facilities import Facilities
+from outlast._engine.packing import parcel
 from outlast._engine.pauses import next_pause_s
 from outlast._model.errors import (
     CommitUnknownError,
@@ -16,8 +18,9 @@ from outlast.transports.contract import RemoteTask
 
 
 async def offer(facilities: Facilities, task: RemoteTask) -> None:
+    offering = parcel(lambda input: ledger.offering(replace(task, input=input)), task.input)
     try:
-        if await write_patiently(facilities, ledger.offering(task)) == Edited(True):
+        if await write_patiently(facilities, offering) == Edited(True):
             facilities.on_offer(task)
     except OutlastError as error:
         facilities.complain("A remote step will be offered again later.", error)

@@ -9,7 +9,7 @@ from outlast._engine.pauses import next_pause_s
 from outlast._engine.waiters import run_not_found
 from outlast._model.errors import HistoryError, RunConflictError, RunStateError
 from outlast._model.history import RunHistory
-from outlast._model.journal import to_pages
+from outlast._model.journal import Event, to_pages
 from outlast._model.mail import nudge_letter
 from outlast._model.rewinding import Rewinding, accepting_args
 from outlast._model.status import Status
@@ -72,7 +72,8 @@ def _restart_of(
     if run.status is not Status.BLOCKED:
         journal = _rewinding(facilities, history).for_retry(facilities.runtime.token())
         consumed = loaded.mail[-1].number if loaded.mail else None
-    archive = partial(_archive, run=run, text=history.to_json())
+    payloads = [e.value for e in (*history._journal, *history._mail) if isinstance(e, Event)]
+    archive = partial(_archive, run=run, text=history.to_json(), payloads=payloads)
     return Restart(
         run_id=run.id,
         epoch=run.epoch,
@@ -83,8 +84,9 @@ def _restart_of(
     )
 
 
-def _archive(desk: Desk, run: StoredRun, text: str) -> None:
+def _archive(desk: Desk, run: StoredRun, text: str, payloads: list[str | None]) -> None:
     desk.notes.put(generations_topic(run.id), numbered(run.ties.generation), text, run.id)
+    desk.hold_blobs(run.id, f"generation/{run.ties.generation}", *payloads)
 
 
 def _rewinding(facilities: Facilities, history: RunHistory) -> Rewinding:

@@ -5,6 +5,7 @@ from functools import partial
 
 from outlast._engine import events
 from outlast._engine.facilities import Facilities
+from outlast._engine.packing import parcel
 from outlast._engine.registry import Registry
 from outlast._model.errors import InvalidInputError, InvalidOptionError
 from outlast._model.event_matching import plain
@@ -43,7 +44,9 @@ class Requester:
                 change = partial(events.close_wait, name=name, run_id=run_id, n=wait.n, used=used)
             yield Edit(change, [events.topic_of(name)])
         if requests.state:
-            yield Edit(partial(_set_state, run_id=run_id, state=requests.state))
+            yield parcel(
+                partial(_setting_state, run_id, [*requests.state]), *requests.state.values()
+            )
         if requests.emitted:
             yield Emit(run_id, requests.emitted)
 
@@ -78,6 +81,11 @@ class Requester:
         return start
 
 
+def _setting_state(run_id: str, keys: list[str], *values: str) -> Edit:
+    return Edit(partial(_set_state, run_id=run_id, state=dict(zip(keys, values, strict=True))))
+
+
 def _set_state(desk: Desk, run_id: str, state: dict[str, str]) -> None:
     for key, value in state.items():
         desk.notes.put(state_topic(run_id), key, value, run_id)
+        desk.hold_blobs(run_id, f"state/{key}", value)

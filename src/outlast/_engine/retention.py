@@ -53,6 +53,7 @@ class Retention:
     next_at: float | None = None  # no run waits for it
 
     def __init__(self, facilities: Facilities, is_stopping: Callable[[], bool]) -> None:
+        self.on_deleted: Callable[[], None] = lambda: None
         ages_s = facilities.settings.retention_s
         self._facilities = facilities
         self._is_stopping = is_stopping
@@ -94,6 +95,7 @@ class Retention:
             if not await facilities.read_notes(topic, *events.ages_before(before), 1):
                 return
             await facilities.edit(expire, topic)
+            self.on_deleted()
 
     # Choosing runs
 
@@ -111,6 +113,8 @@ class Retention:
             old = [run for run in page if run.status in sweep.statuses]
             free = [run for run in old if not await self._is_needed(run, needed)]
             gone = await self._evict(free, partial(self._page, place, before)) if free else set()
+            if gone:
+                self.on_deleted()
             revisit_from = min(
                 [revisit_from, *((r.updated_at, "") for r in old if r.id not in gone)]
             )
@@ -171,8 +175,9 @@ class Retention:
             loaded = await self._load(run.id)
             if loaded is None or loaded.run.epoch != run.epoch:
                 return False
+            history = await self._facilities.fetcher.history(views.history_of(loaded))
             async with asyncio.timeout(_HOOK_TIMEOUT_S):
-                await self._call_hook(views.history_of(loaded))
+                await self._call_hook(history)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) is not None and task.cancelling():
                 raise

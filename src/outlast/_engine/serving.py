@@ -6,16 +6,19 @@ import contextvars
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from outlast._engine import threads
 from outlast._engine.facilities import Facilities
-from outlast._engine.pauses import next_pause_s
+from outlast._engine.packing import parcel
+from outlast._engine.pauses import LONGEST_PAUSE_S, next_pause_s
 from outlast._engine.queues import Chore, Intake, Link
 from outlast._engine.remote import write_patiently
 from outlast._engine.waiters import Waiters
 from outlast._model.errors import EngineClosedError, OutlastError, StoreError
 from outlast._model.failures import record_failure
+from outlast._model.references import BlobError
 from outlast.stores.contract import Desk, Edit, Edited, Outcome
 from outlast.stores.notes import LAST_KEY, after
 from outlast.transports import ledger
@@ -153,14 +156,20 @@ class Server:
         self.intake.carry_on()
 
     async def _serve(self, task: RemoteTask) -> None:
-        handler, offload = self._handlers.by_name[task.name], self._handlers.offload
+        handler = self._handlers.by_name[task.name]
+        offload = self._handlers.offload or self._on_thread
         stream = _Stream(self._facilities, task, self._waiters)
         try:
-            reply = await answer(task, handler, offload or self._on_thread, stream.emit)
+            whole = await self._facilities.fetcher.patiently(task.run_id, task.input)
+            reply = await answer(replace(task, input=whole), handler, offload, stream.emit)
             # As after a crash: an error that being cut off may have caused is not the outcome.
             if not (self._cut_off and reply.failure is not None):
                 await stream.flush()
                 await self._store(reply)
+        except BlobError as error:
+            # With no reply, a review puts the task back in line, for whoever can read its input.
+            self._facilities.complain(f'A task of handler "{task.name}" has to wait.', error)
+            await asyncio.sleep(LONGEST_PAUSE_S)
         except EngineClosedError:
             return
         finally:
@@ -175,7 +184,7 @@ class Server:
         refusals, pause_s = 0, 0.0
         while True:
             try:
-                await write_patiently(self._facilities, ledger.settling(reply))
+                await write_patiently(self._facilities, _settling(reply))
                 return
             except StoreError as error:
                 self._facilities.complain("The store refused a handler's reply.", error)
@@ -211,6 +220,12 @@ class Server:
         return [*at_work, *self._peeking.stop(), *self._reviewing.stop()]
 
 
+def _settling(reply: RemoteReply) -> Edit:
+    if reply.value is None:
+        return ledger.settling(reply)
+    return parcel(lambda value: ledger.settling(replace(reply, value=value)), reply.value)
+
+
 class _Stream:
     """What one handler emits, on its way to its run's stream."""
 
@@ -240,7 +255,8 @@ class _Stream:
         facilities, task = self._facilities, self._task
         if values := [self._values.popleft() for _ in range(len(self._values))]:
             try:
-                edit = ledger.emitting(task, values, facilities.runtime.token())
+                token = facilities.runtime.token()
+                edit = parcel(lambda *values: ledger.emitting(task, values, token), *values)
                 await write_patiently(facilities, edit)
             except OutlastError as error:
                 logger.warning('Run "%s" lost values that were emitted. %s', task.run_id, error)

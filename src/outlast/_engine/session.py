@@ -11,6 +11,7 @@ from outlast._engine.registry import Registry
 from outlast._engine.retention import Retention
 from outlast._engine.runtime import Alarm
 from outlast._engine.scheduler import Scheduler
+from outlast._engine.sweeping import Sweeper
 from outlast._engine.triggers import Triggers
 from outlast._engine.waiters import Waiters
 from outlast._engine.worker import Worker
@@ -46,14 +47,22 @@ class Session:
             self.services.append(self.worker.limiter)
             if facilities.settings.only_runs is None:
                 self.services += Triggers(facilities, registry), self.scheduler
-                if facilities.settings.retention_s:
-                    self.services.append(Retention(facilities, self._is_stopping))
+                self._add_cleaners()
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
         self._hinted = False
         self._is_connected = False
         self._closed = False
         facilities.committer.on_news.append(self._hear)
+
+    def _add_cleaners(self) -> None:
+        facilities, retention = self.facilities, None
+        if facilities.settings.retention_s:
+            self.services.append(retention := Retention(facilities, self._is_stopping))
+        if (blobs := facilities.settings.blobs) is not None:
+            self.services.append(sweeper := Sweeper(facilities, blobs, self._is_stopping))
+            if retention is not None:
+                retention.on_deleted = sweeper.hurry
 
     async def open(self) -> None:
         facilities = self.facilities

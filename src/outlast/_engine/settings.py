@@ -10,11 +10,14 @@ from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError
 from outlast._model.flow import Limit
 from outlast._model.history import RunHistory
-from outlast._model.limits import check_count, check_name
+from outlast._model.limits import MAX_PAYLOAD_BYTES, check_count, check_name
 from outlast._model.status import TERMINAL, Status
 from outlast._model.timeline import StepRecord
 from outlast._workflow.definition import takes_one_argument
 from outlast.admission.contract import Admission
+from outlast.blobs.contract import BlobStore
+
+BLOB_THRESHOLD_BYTES = 256 * 1024
 
 RetentionOption: TypeAlias = Duration | Mapping[Any, Duration]  # by a Status, or its text
 OnEvict: TypeAlias = Callable[[RunHistory], object]
@@ -34,6 +37,8 @@ class Settings:
     admission: Admission
     retention_s: Mapping[Status, float]  # runs of the other statuses stay
     on_evict: OnEvict | None
+    blobs: BlobStore | None
+    blob_threshold: int
 
     def __post_init__(self) -> None:
         check_count(self.max_runs, "max_runs")
@@ -51,6 +56,12 @@ class Settings:
                 f"admission is a {type(self.admission).__name__}. Give a backend from "
                 "outlast.admission, such as RedisAdmission(url)."
             )
+        if not isinstance(self.blobs, BlobStore | None):  # not shown: a URL may hold a password
+            raise InvalidOptionError(
+                f"blobs is a {type(self.blobs).__name__}. Give a store from outlast.blobs, such "
+                "as FileBlobStore(directory)."
+            )
+        check_count(self.blob_threshold, "blob_threshold", MAX_PAYLOAD_BYTES)
         on_step = self.on_step
         if on_step is not None and (not callable(on_step) or inspect.iscoroutinefunction(on_step)):
             raise InvalidOptionError(

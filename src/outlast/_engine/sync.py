@@ -17,6 +17,7 @@ from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast._model.runs import RawJson, Signal
 from outlast._model.status import Status
 from outlast._workflow.definition import AnyWorkflow, Factory, Startable, StartableAlone
+from outlast.stores.contract import StoredRun
 from outlast.stores.sqlite.borrowing import would_block_opening
 
 P = ParamSpec("P")
@@ -163,6 +164,8 @@ class SyncEngine:
             outcome.close()
             raise InvalidOptionError("The connection is async. Use Engine, and not SyncEngine.")
         assert not inspect.isawaitable(outcome)
+        if isinstance(outcome, StoredRun):
+            outcome = self._call(functools.partial(engine._comparable, outcome, start))
         messages.require_inserted(outcome, start, definition)
         return SyncRun(self, Run(engine, start.run_id, definition))
 

@@ -1,7 +1,7 @@
 """Turns what the store holds into what callers see."""
 
 import json
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -40,15 +40,25 @@ def summary_of(run: StoredRun, served: Container[WorkflowKey]) -> RunSummary:
 
 
 def info_of(
-    run: StoredRun, served: Container[WorkflowKey], definition: Definition | None
+    run: StoredRun,
+    served: Container[WorkflowKey],
+    definition: Definition | None,
+    unread: Mapping[str, Exception] | None = None,
 ) -> RunInfo:
+    """`unread` says why the blob of its "input" or its "result" is not there."""
+
+    def value(field: str, decode: Callable[[StoredRun, Definition | None], Any]) -> Any:
+        if unread and field in unread:
+            raise unread[field]
+        return decode(run, definition)
+
     fields = _summary_fields(run, served)
     # Whole, where a listing has them cut short.
     fields["error"], fields["failed_undos"] = _error_of(run), _failed_undos_of(run)
     return RunInfo(
         **fields,
-        _input=lambda: _input_of(run, definition),
-        _output=lambda: _output_of(run, definition),
+        _input=lambda: value("input", _input_of),
+        _output=lambda: value("result", _output_of),
     )
 
 

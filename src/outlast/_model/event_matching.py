@@ -11,14 +11,27 @@ from outlast._model.errors import SerializationError
 from outlast._model.journal import to_json
 
 _IN_UTC = re.compile(r"([-\d]{10}T)?[:.\d]{8,15}\+00:00")
+_MAX_WHOLE_CHARS = 100  # fewer than a digest has, so that no value can pass for one
 
 
 def plain(encoded: str) -> Any:
-    """As JSON data, so that a UUID matches its text, whichever side had the type."""
+    """As JSON data, so that a UUID matches its text, whichever side had the type.
+
+    Long texts and lists stand as digests, so that what is matched stays small.
+    """
     try:
-        return _plain(UNTYPED.decode(encoded))
+        return _abridged(_plain(UNTYPED.decode(encoded)))
     except SerializationError:
         return None
+
+
+def _abridged(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _abridged(each) for key, each in data.items()}
+    text = _text_of(data) if isinstance(data, list) else data
+    if isinstance(text, str) and len(text) > _MAX_WHOLE_CHARS:
+        return hashlib.blake2b(_text_of(data).encode()).hexdigest()
+    return data
 
 
 def _plain(value: Any) -> Any:

@@ -41,8 +41,9 @@ CommandKind: TypeAlias = Literal[
     "event_wait",
     "end",
 ]
-# The number of "failed" is that of the turn in which the failure began.
-MarkerKind: TypeAlias = Literal["patched", "rejected", "failed"]
+# The number of "failed" is that of the turn in which the failure began. With "large", the turn was
+# allowed a payload that only a blob store takes.
+MarkerKind: TypeAlias = Literal["patched", "rejected", "failed", "large"]
 
 STEPS = frozenset({"step", "transaction", "remote_step"})
 ANSWERED = STEPS | {"child", "start_child", "send", "publish"}  # by a result or a failure
@@ -128,7 +129,7 @@ _REQUIRED_DATA: dict[str, dict[str, type]] = {
 
 # A tab is white space to JSON and never occurs in compact JSON, so a line stays valid while its
 # value can be cut out without being parsed.
-_VALUE_MARK = ',\t"value":'
+VALUE_MARK = ',\t"value":'
 _ENTRIES_PER_PAGE = 100
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
@@ -174,11 +175,11 @@ def to_line(entry: Entry) -> str:
     fields = fields_of(entry)
     value = fields.pop("value", None)
     head = to_json(fields)
-    return head if value is None else f"{head[:-1]}{_VALUE_MARK}{value}}}"
+    return head if value is None else f"{head[:-1]}{VALUE_MARK}{value}}}"
 
 
 def from_line(line: str) -> Entry:
-    head, mark, value = line.partition(_VALUE_MARK)
+    head, mark, value = line.partition(VALUE_MARK)
     try:
         fields = json.loads(head + "}" if mark else head)
     except (ValueError, RecursionError):

@@ -11,6 +11,7 @@ from uuid import UUID
 from outlast._model.errors import InvalidOptionError
 
 MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
+MAX_PAYLOAD_BYTES_WITH_BLOBS = 256 * 1024 * 1024
 MAX_NESTING = 100
 MAX_NAME_CHARS = 255
 _MAX_KEY_CHARS = 128
@@ -51,6 +52,13 @@ def check_count(value: object, what: str, most: int = 1_000_000) -> None:
         raise InvalidOptionError(
             f"{what} is {value!r:.40}. Give a whole number from 1 to {most:,}."
         )
+
+
+def is_larger(text: str, size_bytes: int) -> bool:
+    """As UTF-8."""
+    if len(text) > size_bytes or len(text) * 4 <= size_bytes or text.isascii():
+        return len(text) > size_bytes
+    return len(text.encode(errors="surrogatepass")) > size_bytes
 
 
 def key_text(key: object, what: str) -> str:

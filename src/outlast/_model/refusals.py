@@ -1,11 +1,16 @@
 """Why a value cannot be stored, and where in it the trouble lies."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 
-from outlast._model.limits import MAX_PAYLOAD_BYTES, printable
+from outlast._model.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES_WITH_BLOBS, printable
 from outlast._model.records import is_secret
 
 _MAX_PLACE_CHARS = 160
+
+# Set by whoever encodes for an engine, and asked only about a payload past the plain limit.
+ALLOWS_LARGE: ContextVar[Callable[[], bool]] = ContextVar("outlast_allows_large", default=bool)
 
 
 class Refusal(Exception):
@@ -31,11 +36,28 @@ class Refusal(Exception):
 class TooLarge(Refusal):
     """The encoding would pass the payload limit."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            f"takes more than {MAX_PAYLOAD_BYTES // 2**20} MiB",
-            "Keep large data elsewhere and pass a reference to it, such as a path or a key.",
-        )
+    def __init__(self, *, with_blobs: bool) -> None:
+        plain, most = MAX_PAYLOAD_BYTES >> 20, MAX_PAYLOAD_BYTES_WITH_BLOBS >> 20
+        remedy = "Keep large data elsewhere and pass a reference to it, such as a path or a key."
+        if not with_blobs:
+            remedy += f" Or give the engine a blob store, for up to {most} MiB: Engine(blobs=...)."
+        super().__init__(f"takes more than {most if with_blobs else plain} MiB", remedy)
+
+
+def require_room(size_bytes: int) -> None:
+    """For a payload that is known to pass the plain limit."""
+    with_blobs = ALLOWS_LARGE.get()()
+    if not with_blobs or size_bytes > MAX_PAYLOAD_BYTES_WITH_BLOBS:
+        raise TooLarge(with_blobs=with_blobs)
+
+
+@contextlib.contextmanager
+def allowing_large(is_allowed: bool) -> Iterator[None]:
+    token = ALLOWS_LARGE.set(lambda: is_allowed)
+    try:
+        yield
+    finally:
+        ALLOWS_LARGE.reset(token)
 
 
 def unstorable(value: object) -> Refusal:

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from outlast._model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES
 from outlast._model.records import extras_of, fields_of
-from outlast._model.refusals import Refusal, TooLarge, key_place
+from outlast._model.refusals import Refusal, TooLarge, key_place, require_room
 
 _LEAST_BYTES: dict[type, int] = {
     type(None): 4,
@@ -32,7 +32,7 @@ def check_shape(value: object) -> int:
     """
     size, _ = _measure(value, {}, 0)
     if size > MAX_PAYLOAD_BYTES:
-        raise TooLarge
+        require_room(size)
     return size
 
 
@@ -60,7 +60,7 @@ def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[
     if depth >= MAX_NESTING:
         raise _too_deep()
     if len(contents) * 2 > MAX_PAYLOAD_BYTES:
-        raise TooLarge
+        require_room(len(contents) * 2)
     seen[id(value)] = _OPEN
     size, height = 1, 0
     parts: Iterable[Any] = (
@@ -87,7 +87,7 @@ def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[
             size += part_size + 1
             height = max(height, part_height)
         if size > MAX_PAYLOAD_BYTES:
-            raise TooLarge
+            require_room(size)
     seen[id(value)] = size, height + 1
     return size, height + 1
 

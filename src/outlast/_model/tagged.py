@@ -11,8 +11,8 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from outlast._model.limits import MAX_PAYLOAD_BYTES
-from outlast._model.refusals import Refusal, TooLarge, key_place, unstorable
+from outlast._model.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES_WITH_BLOBS, is_larger
+from outlast._model.refusals import Refusal, key_place, require_room, unstorable
 
 Lower: TypeAlias = Callable[[Any], Any]
 """Turns a value of an unknown type into something nearer to plain data, or raises `Refusal`."""
@@ -102,11 +102,9 @@ def untag(data: Any, follow: Callable[[Any], Any]) -> Any:
 
 def check_size(text: str) -> str:
     """`text`, unless its UTF-8 passes the payload limit."""
-    if len(text) > MAX_PAYLOAD_BYTES // 4 and (
-        len(text) > MAX_PAYLOAD_BYTES
-        or len(text.encode("utf-8", "surrogatepass")) > MAX_PAYLOAD_BYTES
-    ):
-        raise TooLarge
+    if is_larger(text, MAX_PAYLOAD_BYTES):
+        is_plain = text.isascii() or len(text) > MAX_PAYLOAD_BYTES_WITH_BLOBS
+        require_room(len(text if is_plain else text.encode("utf-8", "surrogatepass")))
     return text
 
 
@@ -231,6 +229,10 @@ def _refuse_reference(target: object) -> NoReturn:
     raise ValueError("a $reference tag has no meaning here")
 
 
+def _refuse_blob(key: object) -> NoReturn:
+    raise ValueError("it is in the blob store, and was not read from there")
+
+
 _WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
     bytes: ("$bytes", lambda value: b64encode(value).decode("ascii")),
     datetime: ("$datetime", _write_moment),
@@ -257,6 +259,7 @@ _READERS: dict[str, tuple[type | tuple[type, ...], Callable[[Any], Any]]] = {
     "$decimal": (str, Decimal),
     "$uuid": (str, UUID),
     "$reference": (object, _refuse_reference),
+    "$blob": (object, _refuse_blob),
 }
 
 _write = json.JSONEncoder(

@@ -26,6 +26,7 @@ class Ties:
     delayed_until: float | None = None  # while it is held
     emitted: int = 0  # the length of its stream
     emit_mark: tuple[int, ...] = ()  # the latest that an `Emit` had
+    has_blobs: bool = False  # it has held one, so there may be holds to let go of
 
     def to_text(self) -> str | None:
         set_fields = {

@@ -163,6 +163,8 @@ def _command_text(command: Command) -> str:
 def _marker_text(marker: Marker, *, of_event: bool) -> str:
     if marker.kind == "patched":
         return f'took the patch "{marker.name}"'
+    if marker.kind == "large":
+        return "made a payload that needs a blob store"
     return (
         f'rejected the {"event" if of_event else "signal"} "{marker.name}": {_short(marker.reason)}'
     )

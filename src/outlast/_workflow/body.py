@@ -1,6 +1,7 @@
 """One run's body: events go in, commands come out. Live runs and replays share this code."""
 
 import asyncio
+import contextvars
 import logging
 import sys
 import zlib
@@ -11,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from outlast._model.errors import HistoryError, SerializationError, WorkflowCodeError
 from outlast._model.failures import revive_failure
 from outlast._model.journal import INERT, Command, Event, Issued, Marker, MarkerKind
+from outlast._model.refusals import ALLOWS_LARGE
 from outlast._model.runs import error_info
 from outlast._model.ties import child_id
 from outlast._workflow import children, faults, matching, ordering, resuming
@@ -55,6 +57,7 @@ class Body:
         self.known_as = run_id  # a fork replays its beginning under its source's id
         self.definition = definition
         self.input_text = input_text
+        self.has_blobs = False  # whether the engine that takes its new turns has a blob store
         self.loop = BodyLoop(self._start_timer, self._report)
         self.calls = OpenCalls()
         self.signals = SignalBuffer()
@@ -360,6 +363,20 @@ class Body:
             self.mark("patched", patch_id)
             self._patches[patch_id] = self._recorded is None or self.marked("patched", patch_id)
         return self._patches[patch_id]
+
+    def new_context(self) -> contextvars.Context:
+        """Made from nothing, so that the body sees nothing of whoever happens to be running it."""
+        context = contextvars.Context()
+        context.run(ALLOWS_LARGE.set, self._allows_large)
+        return context
+
+    def _allows_large(self) -> bool:
+        """Recorded, so that a payload is taken or refused on replay as it was at first."""
+        if self._recorded is not None:
+            return self.marked("large", "payload")
+        if self.has_blobs and Marker("large", "payload") not in self._markers:
+            self.mark("large", "payload")
+        return self.has_blobs
 
     def track(self, call: Call, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Remember a call until it is awaited, so that a forgotten `await` can be named."""

@@ -1,7 +1,6 @@
 """How a body ends: its leftover tasks, then its undos, then its route for the error."""
 
 import asyncio
-import contextvars
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -64,8 +63,7 @@ class Closing:
         return self._main and self._main.get_coro()
 
     def start(self, run: Callable[[], Awaitable[object]]) -> None:
-        # An empty context, so that the body sees nothing of whoever happens to be running it.
-        self._main = self._body.loop.create_task(self._run(run), context=contextvars.Context())
+        self._main = self._body.loop.create_task(self._run(run), context=self._body.new_context())
 
     def stop(self, cause: str) -> None:
         """Deliver a "cancel" or a "timeout"."""
@@ -195,7 +193,7 @@ class Closing:
         if owed:
             return None
         amends = self._make_amends(outcome.failure)
-        self._amends = body.loop.create_task(amends, context=contextvars.Context())
+        self._amends = body.loop.create_task(amends, context=body.new_context())
         body.loop.run_ready()
         return self.go_on(outcome)
 

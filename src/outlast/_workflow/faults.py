@@ -105,6 +105,10 @@ def unreadable(run_id: str, cause: Exception) -> Fault:
     )
 
 
+def lacks_blob(cause: Exception) -> Fault:
+    return Fault(f"{cause}\nThe run is paused, and goes on once the blob can be read.")
+
+
 def unwritable(run_id: str, cause: Exception) -> Fault:
     return Fault(
         f'Run "{run_id}" cannot be recorded: {cause}\n'

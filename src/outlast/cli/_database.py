@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from outlast import Engine, RunSummary, Status, StoreFullError
+from outlast.cli._blobs import blobs_given
 from outlast.cli._exits import Mistake
 from outlast.stores import SqliteStore
 
@@ -16,7 +17,7 @@ _EMPTY_DATABASE_BYTES = 4096  # a header, and no tables
 
 def reader(url: str | None, namespace: str) -> Engine:
     """An engine that runs nothing, and neither creates a database nor migrates one."""
-    return Engine(url, namespace=namespace, work=False, setup="never")
+    return Engine(url, namespace=namespace, work=False, setup="never", blobs=blobs_given())
 
 
 def require_lasting(engine: Engine) -> Engine:

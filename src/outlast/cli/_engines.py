@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from outlast import Engine, OutlastError, SyncEngine
+from outlast.cli._blobs import blobs_given
 from outlast.cli._exits import Mistake
 from outlast.cli._modules import import_module, split_target
 from outlast.cli._tracebacks import brief_exception
@@ -22,11 +23,11 @@ def place_given(url: str | None, namespace: str) -> dict[str, Any]:
 async def engine_from(target: str | None, options: dict[str, Any]) -> Engine:
     """Not yet open. `target` is the `MODULE:NAME` of an engine, or of a function that gives one."""
     if target is None:
-        return Engine(setup="if-empty", **options)
+        return Engine(setup="if-empty", blobs=blobs_given(), **options)
     engine = await _load(target)
     if not engine.options["work"]:
         raise Mistake(f"{target} has work=False, so it would run nothing. Name one that works.")
-    return engine.with_options(**options)
+    return engine.with_options(blobs=blobs_given(engine.options["blobs"]), **options)
 
 
 async def _load(target: str) -> Engine:

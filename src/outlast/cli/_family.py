@@ -16,7 +16,7 @@ async def awaited_by(engine: Engine, run: RunInfo) -> list[RunInfo]:
     for _ in range(_MOST_LOOKED_AT):
         if ahead:
             with contextlib.suppress(RunNotFoundError):
-                found.append(await engine.get_run(ahead.pop()))
+                found.append(await engine.get_run(ahead.pop(), read_blobs=False))
                 ahead += _children_awaited(found[-1])
     return found
 

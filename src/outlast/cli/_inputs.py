@@ -4,25 +4,27 @@ import sys
 from pathlib import Path
 
 from outlast import RawJson
-from outlast._model.limits import MAX_PAYLOAD_BYTES
+from outlast._model.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES_WITH_BLOBS
 from outlast._model.text_files import decode_json_text
+from outlast.cli._blobs import blobs_given
 from outlast.cli._exits import Mistake
 
-_MAX_FILE_BYTES = 4 * (MAX_PAYLOAD_BYTES + 1)  # the largest input, as UTF-32 with a mark
 
-
-def read_input(given: str, what: str = "input") -> RawJson:
+def read_input(given: str, what: str = "input", *, may_have_blobs: bool = False) -> RawJson:
     if not given.startswith("@"):
         return RawJson(given)
     if given == "@":
         raise Mistake(f"The {what} @ names no file. Write @FILE, or @- for standard input.")
     where = "standard input" if given == "@-" else f'"{given[1:]}"'
+    has_blobs = may_have_blobs or blobs_given() is not None
+    limit_bytes = MAX_PAYLOAD_BYTES_WITH_BLOBS if has_blobs else MAX_PAYLOAD_BYTES
+    file_bytes = 4 * (limit_bytes + 1)  # the largest input, as UTF-32 with a mark
     try:
-        content = _read(given[1:])
-        if len(content) > _MAX_FILE_BYTES:
+        content = _read(given[1:], file_bytes + 1)
+        if len(content) > file_bytes:
             raise Mistake(
-                f"The {what} in {where} is larger than {MAX_PAYLOAD_BYTES >> 20} MiB. Keep the "
-                "data in a file, and give the workflow its path."
+                f"The {what} in {where} is larger than {limit_bytes >> 20} MiB. Keep the data in "
+                f"a file and give the workflow its path{'' if has_blobs else ', or give --blobs'}."
             )
         text = decode_json_text(content)
     except OSError as error:
@@ -34,8 +36,8 @@ def read_input(given: str, what: str = "input") -> RawJson:
     return RawJson(text)
 
 
-def _read(name: str) -> bytes:
+def _read(name: str, most_bytes: int) -> bytes:
     if name == "-":
-        return b"" if sys.stdin is None else sys.stdin.buffer.read(_MAX_FILE_BYTES + 1)
+        return b"" if sys.stdin is None else sys.stdin.buffer.read(most_bytes)
     with Path(name).expanduser().open("rb") as file:
-        return file.read(_MAX_FILE_BYTES + 1)
+        return file.read(most_bytes)

@@ -65,7 +65,8 @@ def list_runs(
                     if len(found) > limit:
                         break
             if parent is not None and not found:
-                await engine.get_run(parent)  # a mistyped id is not a run without children
+                # A mistyped id is not a run without children.
+                await engine.get_run(parent, read_blobs=False)
         return found
 
     found = asyncio.run(read_one_too_many())

@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import click
 
+from outlast.cli._blobs import blobs_option
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
@@ -20,6 +22,7 @@ _COMMON = (
         show_default=True,
         help="The part of the database to use.",
     ),
+    blobs_option,
     json_option,
 )
 

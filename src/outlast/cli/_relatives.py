@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from outlast import Engine, HistoryError, InvalidOptionError, RunSummary, Status
+from outlast._model.references import BlobError
 from outlast.cli._database import each_run
 from outlast.cli._list import detail_of
 from outlast.cli._text import columns, one_line
@@ -31,7 +32,7 @@ async def earlier_generations(engine: Engine, run: RunSummary) -> list[Generatio
     """Those that a retry ended. One that continued as new is not kept."""
     found = []
     for number in range(max(1, run.generation - _GENERATIONS_LOOKED_AT), run.generation):
-        with contextlib.suppress(InvalidOptionError, HistoryError):
+        with contextlib.suppress(InvalidOptionError, HistoryError, BlobError):
             history = await engine.get_history(run.id, generation=number)
             last = history.timeline()[-1:]
             ending = last[0].text if last and last[0].kind == "end" else history.status.value

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 import click
 
 from outlast import Engine, HistoryError, NonDeterminismError, OutlastError, RunHistory
+from outlast._model.references import BlobError
 from outlast.cli._catalog import Catalog
 from outlast.cli._database import UNFINISHED, each_run, reader
 from outlast.cli._exits import Exit, Mistake, Stop
@@ -120,7 +121,7 @@ async def _check_live(catalog: Catalog, engine: Engine, namespace: str) -> Async
     async for run in each_run(engine, status=UNFINISHED):
         try:
             history = await engine.get_history(run.id)
-        except HistoryError as error:
+        except (HistoryError, BlobError) as error:
             yield _Finding(
                 outcome="unreadable",
                 id=run.id,

@@ -18,6 +18,7 @@ from outlast import (
     StoreError,
 )
 from outlast._model.durations import format_seconds, to_seconds
+from outlast._model.references import BlobError
 from outlast.cli._catalog import Catalog
 from outlast.cli._database import UNFINISHED
 from outlast.cli._engines import engine_from, place_given
@@ -71,7 +72,7 @@ def run(
     this workflow that has the same input.
     """
     timeout_s = None if timeout is None else to_seconds(timeout, "--timeout")
-    raw_input = None if input is None else read_input(input)
+    raw_input = None if input is None else read_input(input, may_have_blobs=bool(engine_target))
     with contextlib.closing(Stdout.reserved()) as stdout:
         module, name = split_target(target)
         request = Request(Catalog(module, factory), name, raw_input, run_id)
@@ -82,7 +83,7 @@ def run(
             show_logs()
             request.catalog.defer_to(model.workflows)
             request.catalog.register(model)
-            await request.check()
+            await request.check(model)
             client = await request.open_client(model)
             try:
                 info, stopped_by = await _take_to_rest(client, model, request, timeout_s)
@@ -137,7 +138,7 @@ async def _steps_done(client: Engine, run_id: str) -> int:
     try:
         history = await client.get_history(run_id)
         return sum(step.ended_at is not None for step in history.steps())
-    except HistoryError:
+    except (HistoryError, BlobError):
         return 0  # the worker will block the run, and say why
 
 
@@ -158,7 +159,7 @@ async def _follow(
                 await asyncio.wait(
                     stops, timeout=_LOOK_EVERY_S, return_when=asyncio.FIRST_COMPLETED
                 )
-                info = await worker.get_run(run_id)
+                info = await worker.get_run(run_id, read_blobs=False)
                 if info.status is Status.BLOCKED:
                     return Exit.BLOCKED
                 progress.update(info)

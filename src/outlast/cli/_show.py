@@ -85,7 +85,7 @@ async def _read(url: str | None, namespace: str, run_id: str, generation: int | 
         for name in ("input", "output") if report.run.status is Status.COMPLETED else ("input",):
             try:
                 report.values[name] = plain(getattr(report.run, name))
-            except SerializationError as error:
+            except (SerializationError, StoreError) as error:
                 report.problems.append(str(error))
         report.children = await children_of(engine, run_id)
         report.generations = await earlier_generations(engine, report.run)

@@ -8,6 +8,7 @@ import click
 
 from outlast import Engine, InvalidInputError, RawJson, RunInfo, RunNotFoundError
 from outlast._model.durations import to_seconds
+from outlast.cli._blobs import blobs_given, stand_in_for
 from outlast.cli._catalog import Catalog
 from outlast.cli._database import open_or_create, require_lasting
 from outlast.cli._exits import Exit, Mistake, Stop
@@ -49,12 +50,12 @@ def start(
 
     async def carry_out() -> tuple[RunInfo, bool]:
         workflow = await _rehearse(target, raw_input, options)
-        client = Engine(url, namespace=namespace, work=False, setup="if-empty")
+        client = Engine(url, namespace=namespace, work=False, setup="if-empty", blobs=blobs_given())
         await open_or_create(require_lasting(client))
         try:
             is_new = run_id is None or not await _exists(client, run_id)
             run = await client.start(workflow, raw_input, **options)
-            return await client.get_run(run.id), is_new
+            return await client.get_run(run.id, read_blobs=False), is_new
         finally:
             await client.close()
 
@@ -73,7 +74,7 @@ def start(
 async def _rehearse(target: str, input: RawJson | None, options: dict[str, Any]) -> Any:
     """Gives what to start. It is tried in memory, so that a mistake creates no database."""
     module, name = split_target(target)
-    async with Engine("memory://", work=False) as engine:
+    async with Engine("memory://", work=False, blobs=stand_in_for(blobs_given())) as engine:
         if not module or not (name or module.endswith(".py")):
             await engine.start(module or name, input, **options)
             return module or name
@@ -93,7 +94,7 @@ async def _rehearse(target: str, input: RawJson | None, options: dict[str, Any])
 
 async def _exists(client: Engine, run_id: str) -> bool:
     try:
-        await client.get_run(run_id)
+        await client.get_run(run_id, read_blobs=False)
     except RunNotFoundError:
         return False
     return True

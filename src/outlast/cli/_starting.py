@@ -16,6 +16,7 @@ from outlast import (
     StoreError,
 )
 from outlast._model.limits import check_name
+from outlast.cli._blobs import stand_in_for
 from outlast.cli._catalog import Catalog, Entry
 from outlast.cli._database import UNFINISHED, each_run, open_or_create
 from outlast.cli._exits import Exit, Mistake, Stop
@@ -41,10 +42,10 @@ class Request:
         self._run_id = None if run_id is None else check_name(run_id, "run id")
         self._new: _NewRun | Mistake = Mistake("")
 
-    async def check(self) -> None:
+    async def check(self, worker: Engine) -> None:
         """Rehearse the start in memory, so that a mistake does not even create a database."""
         try:
-            self._new = await self._rehearse()
+            self._new = await self._rehearse(worker)
         except InvalidInputError as error:
             if self._input is not None:
                 raise
@@ -52,8 +53,9 @@ class Request:
             if self._run_id is None:
                 raise self._new from None
 
-    async def _rehearse(self) -> _NewRun:
-        async with Engine("memory://", work=False) as engine:
+    async def _rehearse(self, worker: Engine) -> _NewRun:
+        blobs = stand_in_for(worker.options["blobs"])
+        async with Engine("memory://", work=False, blobs=blobs) as engine:
             self.catalog.register(engine)
             workflow = self.name if self._chosen is None else self._chosen.workflow
             run = await engine.start(workflow, self._input)
@@ -65,7 +67,8 @@ class Request:
 
     async def open_client(self, worker: Engine) -> Engine:
         """On the worker's database. It knows no annotations, so it gives values as plain data."""
-        options = {name: worker.options[name] for name in ("url", "namespace", "setup")}
+        shared = ("url", "namespace", "setup", "blobs", "blob_threshold")
+        options = {name: worker.options[name] for name in shared}
         if not isinstance(self._new, Mistake):
             await open_or_create(client := Engine(work=False, **options))
             return client
@@ -92,7 +95,7 @@ class Request:
             raise Mistake(f'Run "{self._run_id}" was not found. {new}')
         tags = [] if new.input_tag is None else [new.input_tag]
         run = await client.start(new.entry.workflow, self._input, id=self._run_id, tags=tags)
-        return await client.get_run(run.id), True
+        return await client.get_run(run.id, read_blobs=False), True
 
     async def _run_by_id(self, client: Engine, run_id: str) -> RunInfo | None:
         try:

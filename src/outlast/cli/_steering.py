@@ -45,7 +45,7 @@ def signal(
     async def send(engine: Engine) -> RunInfo:
         if not await engine.signal(run_id, name, value, id=once):
             raise Stop(Exit.NOTHING_DONE, f'Run "{run_id}" has had the signal "{once}" before.')
-        return await engine.get_run(run_id)
+        return await engine.get_run(run_id, read_blobs=False)
 
     run = _carry_out(url, namespace, send)
     _report(run, f'Sent the signal "{name}" to run "{run_id}".', as_json)
@@ -84,7 +84,9 @@ def cancel(run_id: str, force: bool, url: str | None, namespace: str, as_json: b
     """Ask a run to stop. Its worker cancels the children that it awaits, and undoes its steps."""
 
     async def ask(engine: Engine) -> tuple[bool, RunInfo]:
-        return await engine.cancel(run_id, force=force), await engine.get_run(run_id)
+        return await engine.cancel(run_id, force=force), await engine.get_run(
+            run_id, read_blobs=False
+        )
 
     was_unfinished, run = _carry_out(url, namespace, ask)
     if not was_unfinished:
@@ -106,7 +108,7 @@ def retry(run_id: str, accept_args: bool, url: str | None, namespace: str, as_js
 
     async def restart(engine: Engine) -> RunInfo:
         await engine.retry(run_id, accept_args=accept_args)
-        return await engine.get_run(run_id)
+        return await engine.get_run(run_id, read_blobs=False)
 
     run = _carry_out(url, namespace, restart)
     _report(run, f'Retrying run "{run_id}", as generation {run.generation}.', as_json)
@@ -130,7 +132,8 @@ def fork(
     step = int(from_step) if re.fullmatch(r"[0-9]{1,15}", from_step) else from_step
 
     async def start(engine: Engine) -> RunInfo:
-        return await engine.get_run((await engine.fork(run_id, from_step=step, new_id=new_id)).id)
+        forked = await engine.fork(run_id, from_step=step, new_id=new_id)
+        return await engine.get_run(forked.id, read_blobs=False)
 
     run = _carry_out(url, namespace, start)
     if not as_json:

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 
 from outlast._model.errors import InvalidOptionError
 from outlast._model.mail import Letter, Mail
+from outlast._model.references import keys_in_lines
 from outlast._model.status import Status
 from outlast._model.ties import NO_TIES, Follower, Ties
 from outlast.stores.contents import Contents
@@ -171,6 +172,9 @@ class Desk(Protocol):
     def has_received(self, run_id: str, letter_id: str) -> bool:
         """Whether the run's mail has that letter, or has had it."""
 
+    def hold_blobs(self, run_id: str, place: str, *payloads: str | None) -> None:
+        """Say what a note of the run now has in it, so that blobs are kept for as long as it is."""
+
 
 @dataclass(slots=True)
 class Edit:
@@ -228,6 +232,7 @@ class Advance:
             or self.release
             or self.then
             or self.crashes is not None
+            or keys_in_lines(self.page)
         )
 
 

@@ -1,18 +1,22 @@
 """A batch's changes to rows, journals and mail, gathered in memory until a backend writes them."""
 
 from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import replace
 
 from outlast._model.errors import StoreError
+from outlast._model.event_matching import digest
 from outlast._model.mail import Letter
+from outlast._model.references import keys_in_lines, keys_of
 from outlast._model.status import TERMINAL, Status
 from outlast._model.ties import Ties
+from outlast.stores import holds
 from outlast.stores.contract import (
     News,
     ReadyRun,
     Start,
     Verdict,
 )
-from outlast.stores.notes import Notes
+from outlast.stores.notes import Notes, numbered
 from outlast.stores.tables import Head, Tables
 
 # Mail does not hurry these. A run that has yet to begin keeps its delay. A blocked one keeps its
@@ -81,9 +85,20 @@ class Draft:
     def _replace_journal(self, head: Head, pages: Sequence[str]) -> None:
         self.cleared.append(head.key)
         self.pages = [each for each in self.pages if each[0] != head.key]
-        self.pages += [(head.key, number, page) for number, page in enumerate(pages)]
+        if head.ties.has_blobs:
+            sweep_at, last_read = self.now + holds.LINGER_S, f"mail/{numbered(head.mail_consumed)}"
+            holds.release(self.notes, head.id, "journal/", sweep_at)
+            holds.release(self.notes, head.id, "mail/", sweep_at, lambda place: place <= last_read)
+        for number, page in enumerate(pages):
+            self._add_page(head, number, page)
+
+    def _add_page(self, head: Head, number: int, page: str) -> None:
+        self.pages.append((head.key, number, page))
+        self._hold(head, "journal", keys_in_lines(page))
 
     def _remove(self, head: Head) -> None:
+        if head.ties.has_blobs:
+            holds.release(self.notes, head.id, "", self.now)
         if head in self.changed or head in self.created:
             self.changed.pop(head, None)
             self.created.pop(head, None)
@@ -92,6 +107,21 @@ class Draft:
         self._heads[head.id] = None
         self._deleted_ids.add(head.id)
         self.deleted.append(head)
+
+    # Blobs. A run that has had none costs no statement here.
+
+    def hold_blobs(self, run_id: str, place: str, *payloads: str | None) -> None:
+        head, keys = self._head(run_id), keys_of(*payloads)
+        if head is not None and (keys or head.ties.has_blobs):
+            place = f"note/{digest(place)}"
+            holds.release(self.notes, run_id, f"{place}/", self.now + holds.LINGER_S)
+            self._hold(head, place, keys)
+
+    def _hold(self, head: Head, place: str, keys: Sequence[str]) -> None:
+        if keys:
+            holds.hold(self.notes, head.id, place, keys)
+            if not head.ties.has_blobs:
+                self._tie(head, replace(head.ties, has_blobs=True))
 
     # Mail and wake-ups
 
@@ -108,6 +138,8 @@ class Draft:
             return Verdict.FINISHED
         head.mail_count += 1
         self.mail[head.key, letter.id] = head.mail_count, letter.body
+        if keys := keys_in_lines(letter.body):
+            self._hold(head, f"mail/{numbered(head.mail_count)}", keys)
         self._change(head)
         return Verdict.APPLIED
 

@@ -4,11 +4,12 @@ Singleton queues, events, state, streams, schedules, limits and remote tasks are
 once on top of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 MAX_KEY_CHARS = 400
 LAST_KEY = "\U0010ffff" * 2  # sorts after every key
+_PAGE = 1_000
 
 
 class Notes(Protocol):
@@ -38,6 +39,15 @@ def under(prefix: str) -> tuple[str, str]:
 def after(key: str) -> str:
     """A `start` for the keys that follow `key`."""
     return key + "\x01"
+
+
+def each_under(notes: Notes, topic: str, prefix: str) -> Iterator[tuple[str, str]]:
+    start, stop = under(prefix)
+    while True:
+        yield from (page := notes.scan(topic, start, stop, _PAGE))
+        if len(page) < _PAGE:
+            return
+        start = after(page[-1][0])
 
 
 def numbered(number: int) -> str:

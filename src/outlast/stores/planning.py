@@ -12,6 +12,7 @@ from outlast._model.detail import cancelled_record, failed_detail
 from outlast._model.errors import StoreError
 from outlast._model.journal import to_json
 from outlast._model.mail import Letter, cancel_letter, ending_letter, nudge_letter
+from outlast._model.references import keys_of
 from outlast._model.status import TERMINAL, TRANSITIONS, Status
 from outlast._model.ties import Follower, Ties
 from outlast.stores import singletons
@@ -104,7 +105,9 @@ class Plan(Draft):
         if write.follower is not None or write.detached:
             followers = () if write.follower is None else (write.follower,)
             head.ties = Ties(followers=followers, detached=write.detached)
-        self.pages += [(head.key, number, page) for number, page in enumerate(write.pages)]
+        self._hold(head, "life", keys_of(write.input))
+        for number, page in enumerate(write.pages):
+            self._add_page(head, number, page)
         for letter in write.letters:
             self._post(head, letter)
         self._wake(head, write.wake_at if write.wake_at is not None else self.now)
@@ -150,7 +153,7 @@ class Plan(Draft):
         if head is None or head.epoch != write.epoch or head.owner != self._sender:
             return Verdict.STALE
         if write.page is not None:
-            self.pages.append((head.key, write.page_number, write.page))
+            self._add_page(head, write.page_number, write.page)
         self._consume(head, write.mail_consumed)
         mail_before = head.mail_count
         for letter in write.letters:
@@ -192,6 +195,7 @@ class Plan(Draft):
             raise StoreError(f'Run "{head.id}" cannot go from {head.status} to {summary.status}.')
         head.status, head.version = summary.status, summary.version
         head.detail, head.result = summary.detail, summary.result
+        self._hold(head, "life", keys_of(summary.result))
         head.updated_at = self.now
         self._change(head)
 
@@ -203,6 +207,7 @@ class Plan(Draft):
             return Verdict.DUPLICATE
         for number, value in enumerate(write.values, emitted + 1):
             self.notes.put(stream_topic(head.id), numbered(number), value, head.id)
+        self._hold(head, "life", keys_of(*write.values))
         self._tie(head, replace(head.ties, emitted=emitted + len(write.values), emit_mark=mark))
         return Verdict.APPLIED
 

@@ -14,7 +14,7 @@ _FORMS = (
     "postgresql://user@host/database or memory://."
 )
 # Taken for a path, its password would end up in a message or in the name of a file.
-_MEANT_FOR_POSTGRES = re.compile(
+MEANT_FOR_POSTGRES = re.compile(
     r"""(?ix) ^\W*(jdbc:)?postgres(ql)?(\+\w+)?(:|//.*@) | (^|[\s;])(host|dbname|password)=
     | ^[^/\\:]{2,}:[^/\\]*@  # a login with no scheme"""
 )
@@ -50,7 +50,7 @@ def store_at(
         if scheme == "memory" or not rest.startswith("/") or "?" in rest:
             raise InvalidOptionError(f'The "{scheme}://" URL is malformed. {_FORMS}')
         path = rest[1:]
-    elif isinstance(url, str) and _MEANT_FOR_POSTGRES.search(url):
+    elif isinstance(url, str) and MEANT_FOR_POSTGRES.search(url):
         raise InvalidOptionError(f"The PostgreSQL URL is malformed. {_FORMS}")
     if path == ":memory:":
         return SqliteStore(clock=clock)

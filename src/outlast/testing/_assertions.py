@@ -5,11 +5,15 @@ import pprint
 from collections.abc import Iterable
 
 from outlast._engine import views
+from outlast._engine.engine import Engine
 from outlast._model.codec import UNTYPED
 from outlast._model.errors import InvalidOptionError
+from outlast._model.history import RunHistory
 from outlast._model.limits import check_name, printable
+from outlast._model.references import key_in
 from outlast._model.status import Status
 from outlast._model.timeline import StepRecord
+from outlast.blobs.contract import BlobStore
 from outlast.stores.contract import LoadedRun, StateStore
 from outlast.testing._comparing import place_of_difference
 from outlast.testing._reports import standing_of
@@ -30,12 +34,21 @@ async def assert_run_status(
 
 
 async def assert_output(
-    store: StateStore, id: str, value: object, *, namespace: str = "default"
+    store: StateStore,
+    id: str,
+    value: object,
+    *,
+    namespace: str = "default",
+    blobs: BlobStore | None = None,
 ) -> None:
     """The run completed with this value. The order of keys does not count."""
     run = (await _load(store, namespace, id)).run
     if run.status is not Status.COMPLETED:
         raise _mismatch(f'Run "{id}" has no output.', _shown(value), standing_of(run))
+    if key_in(run.result) is not None:
+        if blobs is None:
+            raise InvalidOptionError(f'The output of run "{id}" is in a blob store. Give blobs=.')
+        run.result = (await _whole_history(store, namespace, id, blobs))._result
     output = UNTYPED.decode(run.result or "null")
     if (place := place_of_difference(value, output)) is not None:
         where = f" It differs at output{place}." if place else ""
@@ -74,10 +87,20 @@ async def assert_steps_ran(
 
 
 async def recorded_steps(
-    store: StateStore, id: str, *, namespace: str = "default"
+    store: StateStore, id: str, *, namespace: str = "default", blobs: BlobStore | None = None
 ) -> list[StepRecord]:
     """A run's local and remote steps, in the order in which the body asked for them."""
-    return views.history_of(await _load(store, namespace, id)).steps()
+    history = views.history_of(await _load(store, namespace, id))
+    if blobs is not None:
+        history = await _whole_history(store, namespace, id, blobs)
+    return history.steps()
+
+
+async def _whole_history(
+    store: StateStore, namespace: str, run_id: str, blobs: BlobStore
+) -> RunHistory:
+    async with Engine(store, namespace=namespace, work=False, blobs=blobs) as engine:
+        return await engine.get_history(run_id)
 
 
 async def _load(store: object, namespace: str, run_id: str) -> LoadedRun:

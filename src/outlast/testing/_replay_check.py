@@ -2,6 +2,7 @@
 
 from outlast._engine import views
 from outlast._model.detail import read_detail
+from outlast._model.errors import StoreError
 from outlast._model.history import RunHistory
 from outlast._model.journal import Event
 from outlast._model.limits import printable
@@ -52,7 +53,10 @@ class ReplayCheck:
     async def _problem_of(self, run_id: str) -> str | None:
         if (loaded := await self._engine.load(run_id)) is None:
             return None
-        run, history = loaded.run, views.history_of(loaded)
+        try:
+            run, history = loaded.run, await self._engine.fetcher.history(views.history_of(loaded))
+        except StoreError:
+            return None  # the test has taken a blob away
         definition = self._engine.definition_for(run)
         reason = read_detail(run.detail).blocked_reason if run.status is Status.BLOCKED else None
         if definition is None or (reason and history._journal and not self._began_here(history)):

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias, TypeVar, Unpack, overload
 
 from outlast._engine import views
 from outlast._engine.engine import Engine, StartOptions
-from outlast._engine.settings import OnEvict, RetentionOption
+from outlast._engine.settings import BLOB_THRESHOLD_BYTES, OnEvict, RetentionOption
 from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import InvalidOptionError, OutlastError
 from outlast._model.flow import Limit
@@ -15,6 +15,7 @@ from outlast._model.limits import check_count, check_name, printable
 from outlast._model.runs import RawJson, RunResult, Signal
 from outlast._model.status import Status
 from outlast._workflow.definition import AnyWorkflow, Startable, StartableAlone
+from outlast.blobs.contract import BlobStore
 from outlast.stores.contract import StateStore, StoredRun
 from outlast.testing._clock import MutableClock
 from outlast.testing._handlers import WatchedTransport
@@ -44,6 +45,8 @@ def create_test_engine(
     skip_backoff: bool = True,
     store: StoreOption = "memory://",
     limits: Mapping[str, Limit] | None = None,
+    blobs: BlobStore | None = None,
+    blob_threshold: int = BLOB_THRESHOLD_BYTES,
     retention: RetentionOption | None = None,
     on_evict: OnEvict | None = None,
     namespace: str = "default",
@@ -78,6 +81,8 @@ def create_test_engine(
         Patience(patience_s),
         namespace=namespace,
         limits=limits,
+        blobs=blobs,
+        blob_threshold=blob_threshold,
         retention=retention,
         on_evict=on_evict,
     )
@@ -176,7 +181,7 @@ class TestEngine:
         return answer
 
     async def _result(self, run_id: str) -> RunResult[Any]:
-        return self._result_of(await self._engine.row(run_id))
+        return await self._result_of(await self._engine.row(run_id))
 
     async def settle(self) -> None:
         """Let all happen that can without moving the clock."""
@@ -203,7 +208,8 @@ class TestEngine:
             self.clock.set(until)
             resumed += await settler.settle(watch)
         await self._check_replays()
-        return list(map(self._result_of, await self._engine.rows(list(dict.fromkeys(resumed)))))
+        runs = await self._engine.rows(list(dict.fromkeys(resumed)))
+        return [await self._result_of(run) for run in runs]
 
     async def finish(self, id: str, *, max_timers: int = 10_000) -> RunResult[Any]:
         """Jump from timer to timer until the run ends or is blocked.
@@ -222,7 +228,7 @@ class TestEngine:
                     run, timers = await engine.row(run_id), timers + 1
         await self._check_replays()
         if _has_stopped(run):
-            return self._result_of(run)
+            return await self._result_of(run)
         if timers < max_timers:
             lines = [f'Run "{run_id}" cannot finish: it is {standing_of(run)}.']
             lines += engine.remedies(run)
@@ -247,7 +253,8 @@ class TestEngine:
         if self._replay_check is not None:
             await self._replay_check.check()
 
-    def _result_of(self, run: StoredRun) -> RunResult[Any]:
+    async def _result_of(self, run: StoredRun) -> RunResult[Any]:
+        run = await self._engine.fetcher.with_output(run, patient=False)
         return views.result_of(run, self._engine.definition_for(run))
 
     # Opening and closing

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 from outlast._engine.engine import Engine
+from outlast._engine.fetching import Fetcher
 from outlast._engine.registry import Registry
 from outlast._engine.scheduler import Scheduler
 from outlast._engine.worker import Worker
@@ -69,6 +70,10 @@ class EngineUnderTest(Engine):
         worker = self._open_session().worker
         assert worker is not None
         return worker
+
+    @property
+    def fetcher(self) -> Fetcher:
+        return self._open_session().facilities.fetcher
 
     async def ensure_open(self) -> None:
         """The fixture is made before its test's event loop, so it opens at its first use."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from outlast._model.journal import Event, EventKind, to_json
 from outlast._model.mail import outcome_letter
+from outlast._model.references import key_in
 from outlast.stores.contract import Desk, Edit, Emit, Send
 from outlast.stores.notes import numbered, under
 from outlast.transports.contract import Dispatch, RemoteReply, RemoteTask
@@ -70,13 +71,15 @@ def settling(reply: RemoteReply) -> Edit:
 
 def _offer(task: RemoteTask, desk: Desk) -> bool:
     known = _entries(desk, task.name, [task.identity]).get(task.identity)
+    if known is not None and key_in(task.input) is not None:
+        _put_input(desk, task)  # in a new blob, if the first has been lost
     if known is not None and known.attempt >= task.attempt:
         return False
     # A run that was loaded just before the reply came offers a task that has left the ledger.
     if desk.has_received(task.run_id, _reply_id(task)) or _is_over(desk, task.run_id):
         return False
     if known is None:
-        desk.notes.put(topic_of(task.name), f"input/{task.identity}", task.input, task.run_id)
+        _put_input(desk, task)
     arrival = f"{numbered(round(desk.now * 1e6))}/{task.nonce}/{numbered(task.number)}"
     entry = _Entry(
         run_id=task.run_id,
@@ -89,6 +92,11 @@ def _offer(task: RemoteTask, desk: Desk) -> bool:
     )
     _line_up(desk, task.name, task.identity, entry)
     return True
+
+
+def _put_input(desk: Desk, task: RemoteTask) -> None:
+    desk.notes.put(topic_of(task.name), f"input/{task.identity}", task.input, task.run_id)
+    desk.hold_blobs(task.run_id, f"task/{task.identity}", task.input)
 
 
 def _withdraw(task: RemoteTask, desk: Desk) -> None:
@@ -202,3 +210,4 @@ def _strike(desk: Desk, name: str, identity: str, entry: _Entry) -> None:
     if entry.worker is not None:
         desk.notes.remove(HOLDS, [identity])
     desk.notes.remove(topic_of(name), [f"task/{identity}", f"input/{identity}", entry.place])
+    desk.hold_blobs(entry.run_id, f"task/{identity}")
