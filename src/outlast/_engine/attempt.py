@@ -14,6 +14,7 @@ from outlast._model.failures import record_failure
 from outlast._model.journal import Event
 from outlast._workflow.calls import StepCall, deadline
 from outlast._workflow.steps import CURRENT_STEP, StepInfo, is_async
+from outlast.stores.contract import StoredRun
 
 logger = logging.getLogger("outlast")
 
@@ -38,7 +39,7 @@ class Returned:
 
 class Attempt:
     def __init__(
-        self, owner: Owner, facilities: Facilities, call: StepCall, info: StepInfo
+        self, owner: Owner, facilities: Facilities, run: StoredRun, call: StepCall, info: StepInfo
     ) -> None:
         self.call = call
         self.running = True  # stays true after a timeout, for as long as the code goes on
@@ -47,6 +48,7 @@ class Attempt:
         self.is_in_doubt = False  # the store may hold an outcome that it does not know of
         self._owner = owner
         self._facilities = facilities
+        self._run = run
         self._info = info
         self._cancelled = False
         self._held_back = False
@@ -57,9 +59,8 @@ class Attempt:
 
     def start(self) -> None:
         call = self.call
-        assert call.function is not None
         self._context.run(CURRENT_STEP.set, self._info)
-        function = self._facilities.runtime.step_function(call.name, call.function)
+        function = self._facilities.runtime.step_function(call, self._run)
         is_stub = function is not call.function and call.kind != "transaction"
         if is_async(function) if is_stub else call.is_async:
             self._start_timeout()

@@ -180,10 +180,10 @@ class Effects:
         info = StepInfo(self._run.id, call.name, call.attempt, call.identity, self._emit)
         if call.kind == "transaction":
             attempt: Attempt = TransactionAttempt(
-                self, self._facilities, call, info, self._run.epoch, self.nonce
+                self, self._facilities, self._run, call, info, self.nonce
             )
         else:
-            attempt = Attempt(self, self._facilities, call, info)
+            attempt = Attempt(self, self._facilities, self._run, call, info)
         self.attempts[call.n] = attempt
         attempt.start()
 

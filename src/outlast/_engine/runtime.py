@@ -12,7 +12,9 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from outlast._engine.threads import ThreadPool, Threads
+from outlast._workflow.calls import StepCall
 from outlast._workflow.definition import Definition
+from outlast.stores.contract import StoredRun
 
 
 class Alarm(Protocol):
@@ -53,9 +55,17 @@ class Runtime:
         threading.Thread(target=until_stopped, name="outlast-heartbeat", daemon=True).start()
         return stop.set
 
-    def step_function(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The function to run for a step."""
-        return function
+    def hold_thread(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def idle(self, seconds: float) -> None:
+        """A pause between two looks, which no work waits for."""
+        await asyncio.sleep(seconds)
+
+    def step_function(self, call: StepCall, run: StoredRun) -> Callable[..., Any]:
+        """The function to run for an attempt that is about to begin."""
+        assert call.function is not None
+        return call.function
 
     def retry_pause_s(self, pause_s: float) -> float:
         """How long a step really pauses between attempts."""

@@ -128,7 +128,7 @@ class Server:
                 self._abandoned = {hold for hold in holds if hold.worker not in others}
                 if self._abandoned:
                     self.claim_soon()
-        await asyncio.sleep(_BETWEEN_REVIEWS_S)
+        await facilities.runtime.idle(_BETWEEN_REVIEWS_S)
 
     async def _holds(self) -> set[Hold]:
         holds: set[Hold] = set()

@@ -88,18 +88,7 @@ class Session:
         closed: asyncio.Future[None] = self.facilities.loop.create_future()
 
         def close_parts() -> None:
-            if self._poll_alarm is not None:
-                self._poll_alarm.cancel()
-            while self._subscriptions:
-                self._subscriptions.pop()()
-            self.waiters.close()
-            if self.worker is not None:
-                self.worker.close()
-            for service in self.services:
-                service.close()
-            self.facilities.committer.close()
-            for chore in self.facilities.chores:
-                chore.cancel()
+            self.close_parts()
             if not closed.done():
                 closed.set_result(None)
 
@@ -108,6 +97,20 @@ class Session:
         await self.dispatching.close()
         if chores := self.facilities.chores:
             await asyncio.wait(chores, timeout=_CLEAN_UP_S)
+
+    def close_parts(self) -> None:
+        if self._poll_alarm is not None:
+            self._poll_alarm.cancel()
+        while self._subscriptions:
+            self._subscriptions.pop()()
+        self.waiters.close()
+        if self.worker is not None:
+            self.worker.close()
+        for service in self.services:
+            service.close()
+        self.facilities.committer.close()
+        for chore in self.facilities.chores:
+            chore.cancel()
 
     def _hear(self, news: News) -> None:
         for run_id in news.ended:

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ from outlast._model.journal import Event
 from outlast._model.mail import Letter, outcome_letter
 from outlast._workflow.calls import StepCall
 from outlast._workflow.steps import StepInfo
-from outlast.stores.contract import TransactionFailed
+from outlast.stores.contract import StoredRun, TransactionFailed
 
 _PAUSE_S = LONGEST_PAUSE_S / 10
 
@@ -24,13 +23,12 @@ class TransactionAttempt(Attempt):
         self,
         owner: Owner,
         facilities: Facilities,
+        run: StoredRun,
         call: StepCall,
         info: StepInfo,
-        epoch: int,
         nonce: str,
     ) -> None:
-        super().__init__(owner, facilities, call, info)
-        self._epoch = epoch
+        super().__init__(owner, facilities, run, call, info)
         self._nonce = nonce
 
     def _call(self, function: Callable[..., Any]) -> Returned | None:
@@ -49,7 +47,7 @@ class TransactionAttempt(Attempt):
             outcome = Event("result", 0.0, call.n, attempt=call.attempt, value=returned.value)
             return outcome_letter(outcome, self._nonce)
 
-        fence = facilities.namespace, facilities.id, self._info.run_id, self._epoch
+        fence = facilities.namespace, facilities.id, self._run.id, self._run.epoch
         try:
             if facilities.store.transact(*fence, work):
                 return returned
@@ -57,6 +55,7 @@ class TransactionAttempt(Attempt):
             return Returned(error=failed.error)
         except StoreError as error:
             facilities.complain("The transaction will be tried again.", error)
-            time.sleep(_PAUSE_S)  # or a failure that only transactions meet would spin
+            # Or a failure that only transactions meet would spin.
+            facilities.runtime.hold_thread(_PAUSE_S)
         self.is_in_doubt = True
         return None

@@ -1,7 +1,7 @@
 """A journal as people read it: as a list of steps, or as a story in time."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
@@ -129,6 +129,12 @@ def timeline_of(
         unread = " (not read by the run)" if position >= len(journal) else ""
         items.append(TimelineItem(to_datetime(now), entry.kind, text + unread))
     return items
+
+
+def entry_text(entry: Event | Command, commands: Mapping[int, Command]) -> str:
+    if isinstance(entry, Command):
+        return _command_text(entry)
+    return _event_text(entry, commands.get(entry.n))
 
 
 def _label(command: Command | None) -> str:

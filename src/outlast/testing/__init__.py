@@ -14,16 +14,27 @@ if TYPE_CHECKING:
         recorded_steps,
     )
     from outlast.testing._clock import MutableClock
+    from outlast.testing._failure import SimulationFailure
     from outlast.testing._histories import assert_replayable, capture_history
+    from outlast.testing._simulation import (
+        CrashReport,
+        SimulationReport,
+        crash_everywhere,
+        simulate,
+    )
     from outlast.testing._stubs import fail_once, fail_times
-    from outlast.testing._test_engine import TestEngine, create_test_engine
+    from outlast.testing._test_engine import create_test_engine
     from outlast.testing._transport_kit import assert_transport_conformance
+    from outlast.testing._verbs import TestEngine
     from outlast.testing.resuming import Resumable, ResumeWarning
 
 __all__ = [
+    "CrashReport",
     "MutableClock",
     "Resumable",
     "ResumeWarning",
+    "SimulationFailure",
+    "SimulationReport",
     "TestEngine",
     "assert_output",
     "assert_replayable",
@@ -32,19 +43,24 @@ __all__ = [
     "assert_steps_ran",
     "assert_transport_conformance",
     "capture_history",
+    "crash_everywhere",
     "create_test_engine",
     "fail_once",
     "fail_times",
     "parse_run_history",
     "recorded_steps",
+    "simulate",
 ]
 
 # Imported on first use, because pytest loads this package for its plugins in every project.
 _HOMES = {
+    "CrashReport": "._simulation",
     "MutableClock": "._clock",
     "Resumable": ".resuming",
     "ResumeWarning": ".resuming",
-    "TestEngine": "._test_engine",
+    "SimulationFailure": "._failure",
+    "SimulationReport": "._simulation",
+    "TestEngine": "._verbs",
     "assert_output": "._assertions",
     "assert_replayable": "._histories",
     "assert_run_status": "._assertions",
@@ -52,11 +68,13 @@ _HOMES = {
     "assert_steps_ran": "._assertions",
     "assert_transport_conformance": "._transport_kit",
     "capture_history": "._histories",
+    "crash_everywhere": "._simulation",
     "create_test_engine": "._test_engine",
     "fail_once": "._stubs",
     "fail_times": "._stubs",
     "parse_run_history": ".._model.history",
     "recorded_steps": "._assertions",
+    "simulate": "._simulation",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

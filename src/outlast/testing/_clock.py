@@ -23,10 +23,10 @@ class MutableClock:
         self._now = _seconds_of(when)
 
     def advance(self, duration: Duration) -> None:
-        self.set(self._now + to_seconds(duration))
+        self.set(self.now() + to_seconds(duration))
 
     def __repr__(self) -> str:
-        return f"<MutableClock at {self._now} ({format_time(to_datetime(self._now))})>"
+        return f"<MutableClock at {self.now()} ({format_time(to_datetime(self.now()))})>"
 
 
 def _seconds_of(when: object) -> float:

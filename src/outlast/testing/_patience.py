@@ -40,6 +40,7 @@ class Watch:
     """One bounded wait. A class, so that no frame of contextlib's heads a failure's traceback."""
 
     def __init__(self, patience: "Patience", explain: Callable[[], Awaitable[str]]) -> None:
+        self.loop = asyncio.get_running_loop()
         self.timeout = asyncio.timeout(None)
         self.waited_s = 0.0
         self.expired = False
@@ -66,7 +67,7 @@ class Watch:
         message = (
             f"{self.culprit or await self._explain()}\nThe test gave up after "
             f"{format_seconds(self._patience.limit_s)} of real time. If the work is only slow, "
-            "pass create_test_engine a longer patience=."
+            "pass a longer patience=."
         )
         raise AssertionError(printable(message)) from None
 
@@ -82,7 +83,7 @@ class Patience:
         self._has_signal = False
 
     def start(self) -> None:
-        self._loop, self._host = asyncio.get_running_loop(), threading.current_thread()
+        self._host = threading.current_thread()
         on_main = self._host is threading.main_thread()
         if on_main and _WAKE_SIGNAL and signal.getsignal(_WAKE_SIGNAL) == signal.SIG_DFL:
             signal.signal(_WAKE_SIGNAL, _wake)
@@ -117,7 +118,7 @@ class Patience:
         if watch.waited_s >= self.limit_s and not watch.expired:
             watch.expired = True
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._expire, watch)
+                watch.loop.call_soon_threadsafe(self._expire, watch)
         elif watch.waited_s >= self.limit_s + _LOOP_GRACE_S:
             self._interrupt(watch)
 
@@ -157,6 +158,9 @@ def _culprit(innermost: FrameType | None) -> str | None:
                 f'The body of run "{run_id}" loops or blocks{at_site(frames[:depth])} without '
                 "waiting for a step, a timer or a signal. ctx.now() moves only when it does."
             )
+        if frame.f_code is Attempt._call.__code__:  # a simulation has no threads
+            name = frame.f_locals["self"].call.name
+            return f'Step "{name}" is stuck{at_site(frames[:depth])}: it has not returned.'
         if frame.f_code is Attempt._call_on_loop.__code__:
             who = f'Step "{frame.f_locals["self"].call.name}"'
         elif frame.f_code is answer.__code__:

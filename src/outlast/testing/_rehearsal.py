@@ -54,6 +54,15 @@ def difference_in(reason: str) -> str:
     return "\n".join([*(line for line in lines if line.startswith("  ")), f"  at {where}"])
 
 
+def blockage_as_problem(run_id: str, definition: Definition, reason: str | None) -> str | None:
+    """Some reasons for which a run is blocked are mistakes that must fail its test."""
+    if reason and "\n  recorded: " in reason:
+        return differs_message(run_id, definition, difference_in(reason), [])
+    if reason and "'coroutine'" in reason:
+        return f"{forgotten_message(run_id, 'a call')}\n{difference_in(reason)}"
+    return None
+
+
 class Rehearsal:
     def __init__(self, definition: Definition, history: RunHistory) -> None:
         self._definition = definition
@@ -73,7 +82,11 @@ class Rehearsal:
                         break
         return problem
 
-    async def _try(self, trial: Trial) -> str | None:
+    async def plain_problem(self) -> str | None:
+        """After one replay, with nothing watched or disturbed."""
+        return await self._try(None)
+
+    async def _try(self, trial: Trial | None) -> str | None:
         definition = self._definition
         function = None
         if definition.factory is not None:
@@ -88,17 +101,19 @@ class Rehearsal:
                 )
         return await _in_plain_callback(lambda: self._replay(trial, function))
 
-    def _replay(self, trial: Trial, function: Any) -> str | None:
+    def _replay(self, trial: Trial | None, function: Any) -> str | None:
         history, definition = self._history, self._definition
-        disturbance = Disturbance(trial, self._readings)
-        is_watched = trial.number == 0 or self._readings.reaches_shared_generator
-        with disturbance, self._readings.watching() if is_watched else contextlib.nullcontext():
+        disturbance = None if trial is None else Disturbance(trial, self._readings)
+        is_watched = trial and (trial.number == 0 or self._readings.reaches_shared_generator)
+        watching = self._readings.watching() if is_watched else contextlib.nullcontext()
+        with disturbance or contextlib.nullcontext(), watching:
             if function is None:
                 function = definition.target().run if definition.is_class else definition.target
             body = Body(history.run_id, definition, function, history._input)
             try:
                 for event, recorded in self._turns:
-                    disturbance.begin_turn()
+                    if disturbance is not None:
+                        disturbance.begin_turn()
                     body.turn(event, recorded)
                 difference, forgotten = self._other_ending(body.ending), _forgotten(body)
             except Fault as fault:

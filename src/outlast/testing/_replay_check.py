@@ -9,10 +9,9 @@ from outlast._model.status import Status
 from outlast.stores.contract import StoredRun
 from outlast.testing._rehearsal import (
     Rehearsal,
-    difference_in,
-    differs_message,
-    forgotten_message,
+    blockage_as_problem,
 )
+from outlast.testing._reports import has_stopped
 from outlast.testing._tested_engine import EngineUnderTest
 
 __tracebackhide__ = True
@@ -45,9 +44,8 @@ class ReplayCheck:
 
     def _is_due(self, run: StoredRun) -> bool:
         moves = self._runtime.moves_of[run.id]
-        has_stopped = run.status.terminal or run.status is Status.BLOCKED
         has_doubled = moves >= 2 * self._replayed_at.get(run.id, 0)
-        return has_stopped or has_doubled or moves <= _ALWAYS_UP_TO_MOVES
+        return has_stopped(run) or has_doubled or moves <= _ALWAYS_UP_TO_MOVES
 
     async def _problem_of(self, run_id: str) -> str | None:
         if (loaded := await self._engine.load(run_id)) is None:
@@ -66,11 +64,7 @@ class ReplayCheck:
             problem = await Rehearsal(definition, history).problem(lambda: patience.watch(explain))
             if problem is not None:
                 return problem
-        if reason and "\n  recorded: " in reason:
-            return differs_message(run_id, definition, difference_in(reason), [])
-        if reason and "'coroutine'" in reason:
-            return f"{forgotten_message(run_id, 'a call')}\n{difference_in(reason)}"
-        return None
+        return blockage_as_problem(run_id, definition, reason)
 
     def _began_here(self, history: RunHistory) -> bool:
         return any(

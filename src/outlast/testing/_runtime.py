@@ -8,7 +8,9 @@ from itertools import takewhile
 from typing import Any
 
 from outlast._engine.runtime import Alarm, Runtime
+from outlast._workflow.calls import StepCall
 from outlast._workflow.definition import Definition
+from outlast.stores.contract import StoredRun
 from outlast.testing._clock import MutableClock
 from outlast.testing._stubs import Stubs
 
@@ -49,8 +51,8 @@ class VirtualRuntime(Runtime):
     def repeat(self, interval_s: float, work: Callable[[], None]) -> Callable[[], None]:
         return lambda: None  # the lease outlasts any test
 
-    def step_function(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        return self.stubs.function_for(name, function)
+    def step_function(self, call: StepCall, run: StoredRun) -> Callable[..., Any]:
+        return self.stubs.function_for(call.name, super().step_function(call, run))
 
     def retry_pause_s(self, pause_s: float) -> float:
         return 0.0 if self._skip_backoff else pause_s

@@ -1,41 +1,42 @@
-"""`TestEngine`: what a test holds, to run workflows and to move their time."""
+"""`create_test_engine`: one worker, on the test's own event loop and a clock that stands still."""
 
 import contextlib
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Self, TypeAlias, TypeVar, Unpack, overload
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Self, TypeAlias, TypeVar
 
 from outlast._engine import views
-from outlast._engine.engine import Engine, StartOptions
 from outlast._engine.settings import OnEvict, RetentionOption
-from outlast._model.durations import Duration, format_seconds, to_seconds
+from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError, OutlastError
 from outlast._model.flow import Limit
-from outlast._model.limits import check_count, check_name, printable
-from outlast._model.runs import RawJson, RunResult, Signal
-from outlast._model.status import Status
-from outlast._workflow.definition import AnyWorkflow, Startable, StartableAlone
+from outlast._model.limits import check_count, check_name
+from outlast._model.runs import RunResult
+from outlast._workflow.definition import AnyWorkflow
 from outlast.stores.contract import StateStore, StoredRun
 from outlast.testing._clock import MutableClock
-from outlast.testing._handlers import WatchedTransport
 from outlast.testing._patience import Patience, Watch
 from outlast.testing._replay_check import ReplayCheck
-from outlast.testing._reports import standing_of, timeline_of
+from outlast.testing._reports import (
+    TIMELINES_SHOWN,
+    cannot_finish,
+    endless,
+    has_stopped,
+    most_telling,
+    timeline_of,
+)
 from outlast.testing._runtime import VirtualRuntime
 from outlast.testing._settling import Settler
-from outlast.testing._sideshow import STOPS_PER_SCHEDULE
 from outlast.testing._tested_engine import EngineUnderTest
+from outlast.testing._verbs import TestEngine
 
 __tracebackhide__ = True
 
-In = TypeVar("In")
 Out = TypeVar("Out")
 
 StoreOption: TypeAlias = (
     str | os.PathLike[str] | StateStore | Callable[[Callable[[], float]], StateStore]
 )
-
-_TIMELINES_SHOWN = 5
 
 
 def create_test_engine(
@@ -49,7 +50,7 @@ def create_test_engine(
     namespace: str = "default",
     patience: Duration = 30,
     check_replay: bool = True,
-) -> "TestEngine":
+) -> "SoloTestEngine":
     """The production engine on a virtual clock. Use it as `async with create_test_engine() as t`.
 
     `store` is a URL or a path; or a function that builds a store on the `now` function that it is
@@ -83,90 +84,22 @@ def create_test_engine(
     )
     for each in workflows:
         engine.register(each)
-    return TestEngine(engine, clock, check_replay=check_replay, owns_store=callable(store))
+    return SoloTestEngine(engine, clock, check_replay=check_replay, owns_store=callable(store))
 
 
-class TestEngine:
-    """Made by `create_test_engine`. Each call returns once nothing more can happen at this time."""
-
-    __test__ = False  # its name would have pytest collect it
-
+class SoloTestEngine(TestEngine):
     def __init__(
         self, engine: EngineUnderTest, clock: MutableClock, *, check_replay: bool, owns_store: bool
     ) -> None:
-        self.engine: Engine = engine
-        self.store: StateStore = engine.store
-        self.transport: WatchedTransport = engine.handlers
+        self.engine = engine
+        self.store = engine.store
+        self.transport = engine.handlers
         self.clock = clock
+        self._stubs = engine.runtime.stubs
         self._engine = engine
         self._settler = Settler(engine, clock)
         self._replay_check = ReplayCheck(engine) if check_replay else None
         self._owns_store = owns_store
-
-    def stub(self, step: str | Callable[..., Any], function: Callable[..., Any]) -> None:
-        """Run a sync or async `function` in place of a step's own, given by name or as itself.
-
-        The step keeps its options, and its result must fit the real function's annotation.
-        """
-        self._engine.runtime.stubs.add(step, function)
-
-    @overload
-    async def run(
-        self, workflow: Startable[In, Out], input: In | RawJson, **options: Unpack[StartOptions]
-    ) -> RunResult[Out]: ...
-    @overload
-    async def run(
-        self, workflow: StartableAlone[Out], input: None = None, **options: Unpack[StartOptions]
-    ) -> RunResult[Out]: ...
-    @overload
-    async def run(
-        self, workflow: str, input: object = None, **options: Unpack[StartOptions]
-    ) -> RunResult[Any]: ...
-    async def run(
-        self, workflow: Any, input: object = None, **options: Unpack[StartOptions]
-    ) -> RunResult[Any]:
-        """Start a run, and let it go on until it ends, is blocked or waits.
-
-        A workflow that is not registered yet is registered. The same `id` gives the same run.
-        """
-        run = await self._do(lambda: self._engine.start(workflow, input, **options))
-        return await self._result(run.id)
-
-    @overload
-    async def signal(
-        self, run_id: str, name: Signal[In], payload: In | RawJson, *, id: str | None = None
-    ) -> RunResult[Any]: ...
-    @overload
-    async def signal(
-        self, run_id: str, name: str, payload: object = None, *, id: str | None = None
-    ) -> RunResult[Any]: ...
-    async def signal(
-        self, run_id: str, name: Any, payload: object = None, *, id: str | None = None
-    ) -> RunResult[Any]:
-        """Send a signal, and let the run go on until it ends, is blocked or waits."""
-        await self._do(lambda: self._engine.signal(run_id, name, payload, id=id))
-        return await self._result(run_id)
-
-    async def publish(self, name: str, payload: object = None, *, id: str | None = None) -> None:
-        """Publish an event, and let the runs that it wakes or starts go on."""
-        await self._do(lambda: self._engine.publish(name, payload, id=id))
-
-    async def cancel(self, id: str, *, force: bool = False) -> RunResult[Any]:
-        """Cancel a run, and let it go on until it ends, is blocked or waits."""
-        await self._do(lambda: self._engine.cancel(id, force=force))
-        return await self._result(id)
-
-    async def retry(self, id: str, *, accept_args: bool = False) -> RunResult[Any]:
-        """Retry a run, and let it go on until it ends, is blocked or waits."""
-        await self._do(lambda: self._engine.retry(id, accept_args=accept_args))
-        return await self._result(id)
-
-    async def fork(
-        self, id: str, *, from_step: int | str, new_id: str | None = None
-    ) -> RunResult[Any]:
-        """Fork a run, and let the new one go on until it ends, is blocked or waits."""
-        run = await self._do(lambda: self._engine.fork(id, from_step=from_step, new_id=new_id))
-        return await self._result(run.id)
 
     async def _do(self, action: Callable[[], Awaitable[Out]]) -> Out:
         async with await self._watch() as watch:
@@ -179,17 +112,11 @@ class TestEngine:
         return self._result_of(await self._engine.row(run_id))
 
     async def settle(self) -> None:
-        """Let all happen that can without moving the clock."""
         async with await self._watch() as watch:
             await self._settler.settle(watch)
         await self._check_replays()
 
     async def tick(self, duration: Duration, *, stepwise: bool = False) -> list[RunResult[Any]]:
-        """Advance the clock, and give the results of the runs that time woke or schedules began.
-
-        The clock makes one jump, as when workers were down. With `stepwise` it stops at each
-        timer and tick on the way, so that a daily schedule has seven runs in a week.
-        """
         seconds, settler = to_seconds(duration, "duration of tick"), self._settler
         async with await self._watch() as watch:
             was_moved_by_hand = settler.settled_at != self.clock.now()
@@ -206,38 +133,22 @@ class TestEngine:
         return list(map(self._result_of, await self._engine.rows(list(dict.fromkeys(resumed)))))
 
     async def finish(self, id: str, *, max_timers: int = 10_000) -> RunResult[Any]:
-        """Jump from timer to timer until the run ends or is blocked.
-
-        Fails the test if the run waits for what no timer brings, or goes on past `max_timers`.
-        """
         check_count(max_timers, "max_timers")
         run_id, engine = check_name(id, "run id"), self._engine
         async with await self._watch(run_id) as watch:
             await self._settler.settle(watch)
             run, began_at, timers = await engine.row(run_id), self.clock.now(), 0
             async with contextlib.aclosing(self._settler.jumps(watch, sake=run_id)) as jumps:
-                while not _has_stopped(run) and timers < max_timers:
+                while not has_stopped(run) and timers < max_timers:
                     if await anext(jumps, None) is None:
                         break
                     run, timers = await engine.row(run_id), timers + 1
         await self._check_replays()
-        if _has_stopped(run):
+        if has_stopped(run):
             return self._result_of(run)
-        if timers < max_timers:
-            lines = [f'Run "{run_id}" cannot finish: it is {standing_of(run)}.']
-            lines += engine.remedies(run)
-            if engine.scheduler.next_ticks:
-                lines.append(
-                    f"Up to {STOPS_PER_SCHEDULE} ticks of each schedule did not move it. If a "
-                    "later one would, use t.tick(duration, stepwise=True)."
-                )
-        else:
-            lines = [
-                f'Run "{run_id}" has not ended after {timers:,} timers and '
-                f"{format_seconds(self.clock.now() - began_at)}: it is {standing_of(run)}.",
-                "If a run loops for ever, test it with t.tick. Otherwise raise max_timers=.",
-            ]
-        raise AssertionError(printable("\n".join(lines)))
+        if timers >= max_timers:
+            raise endless(run, timers, self.clock.now() - began_at)
+        raise cannot_finish(run, engine.remedies(run), bool(engine.scheduler.next_ticks))
 
     async def _watch(self, run_id: str | None = None) -> Watch:
         await self._engine.ensure_open()
@@ -284,11 +195,11 @@ class TestEngine:
         engine = self._engine
         with contextlib.suppress(OutlastError):  # the test's own error matters more
             runs = await engine.rows(engine.runtime.moved_since(0))
-            for run in _most_telling(runs, str(error)):
+            for run in most_telling(runs, str(error)):
                 if (loaded := await engine.load(run.id)) is not None:
                     error.add_note(timeline_of(loaded))
-            if len(runs) > _TIMELINES_SHOWN:
-                error.add_note(f"Runs not shown: {len(runs) - _TIMELINES_SHOWN:,}")
+            if len(runs) > TIMELINES_SHOWN:
+                error.add_note(f"Runs not shown: {len(runs) - TIMELINES_SHOWN:,}")
         if unused := engine.runtime.stubs.unused():
             error.add_note(f"Stubs that no step used: {', '.join(unused)}")
 
@@ -305,13 +216,3 @@ class TestEngine:
         engine.patience.stop()
         if self._owns_store or engine._owns_store:
             self.store.close()
-
-
-def _has_stopped(run: StoredRun) -> bool:
-    return run.status.terminal or run.status is Status.BLOCKED
-
-
-def _most_telling(runs: Iterable[StoredRun], message: str) -> list[StoredRun]:
-    """Those that the error names, then those that did not complete, then the latest."""
-    ranked = sorted(runs, key=lambda r: (f'"{r.id}"' in message, r.status is not Status.COMPLETED))
-    return ranked[-_TIMELINES_SHOWN:]

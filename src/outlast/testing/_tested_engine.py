@@ -18,7 +18,7 @@ from outlast.testing._frames import at_site, awaiters
 from outlast.testing._handlers import WatchedTransport
 from outlast.testing._mocks import seeing_through_mocks
 from outlast.testing._patience import Patience
-from outlast.testing._reports import standing_of, waits_of
+from outlast.testing._reports import remedies, standing_of
 from outlast.testing._runtime import VirtualRuntime
 
 __tracebackhide__ = True
@@ -28,7 +28,7 @@ _LOOPS_FROM_MOVES = 20
 _MAX_LINES = 10
 
 
-class _TestRegistry(Registry):
+class TestRegistry(Registry):
     def add(self, definition: Definition) -> None:
         super().add(definition)  # first, so that the copy shares the codecs that this works out
         super().add(seeing_through_mocks(definition))
@@ -55,7 +55,7 @@ class EngineUnderTest(Engine):
             _runtime=runtime,
             **options,
         )
-        self._registry = _TestRegistry()
+        self._registry = TestRegistry()
         self.handlers.serve_through(self._settings.handlers)
         self._opening = asyncio.Lock()
         runtime.on_child = self._serve
@@ -169,19 +169,7 @@ class EngineUnderTest(Engine):
 
     def remedies(self, run: StoredRun) -> list[str]:
         """What the test could do for a run that waits."""
-        lines = []
-        for wait in waits_of(run):
-            if wait.kind == "signal":
-                lines.append(f'Send it with await t.signal("{run.id}", "{wait.name}", payload).')
-            elif wait.kind == "event":
-                lines.append(f'Publish it with await t.publish("{wait.name}", payload).')
-            elif wait.kind in ("child", "limit", "concurrency", "singleton"):
-                lines.append("It waits for other runs: see what those wait for in their timelines.")
-            elif wait.kind == "remote_step" and not self.handlers.has_handler(wait.name or ""):
-                lines.append(f'Serve it with t.transport.handle("{wait.name}", fn).')
-            elif wait.kind != "remote_step":
-                lines.append("The clock moves only with t.tick and t.finish.")
-        return [*dict.fromkeys(lines), *self._stuck_handlers(run.id)]
+        return [*remedies(run, self.handlers.has_handler), *self._stuck_handlers(run.id)]
 
     def _loops(self, moves_before: int) -> list[str]:
         runtime = self.runtime

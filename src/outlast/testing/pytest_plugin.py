@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from outlast.testing import TestEngine
+    from outlast.testing._test_engine import SoloTestEngine
 
 __tracebackhide__ = True
 
@@ -23,7 +23,7 @@ def outlast_options() -> Mapping[str, Any]:
 @pytest.fixture
 def outlast_engine(
     request: pytest.FixtureRequest, outlast_options: Mapping[str, Any]
-) -> "Iterator[TestEngine]":
+) -> "Iterator[SoloTestEngine]":
     """A test engine on a virtual clock: `await outlast_engine.run(workflow, input)`."""
     from outlast.testing import create_test_engine
 
@@ -46,7 +46,7 @@ def outlast_engine(
         t._release()
 
 
-def _within(t: "TestEngine", test: Callable[..., Any]) -> Callable[..., Any]:
+def _within(t: "SoloTestEngine", test: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(test)
     async def test_within_engine(*args: Any, **fixtures: Any) -> Any:
         async with t:

@@ -272,6 +272,10 @@ class SqliteStore(StateStore):
         self._opened(self._writer)
         return borrowing.insert(connection, self.path, self._where, namespace, start, self._clock)
 
+    def _execute(self, statement: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
+        """For a test's own tables."""
+        return self._write(lambda db: db.execute(statement, parameters).fetchall())
+
     def _join(self, db: sqlite3.Connection, batch: Batch, join: Join, now: float) -> None:
         if self._locks is not None:
             self._locks.acquire(batch.sender)
