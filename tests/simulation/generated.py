@@ -10,7 +10,14 @@ import contextlib
 import random
 from collections import Counter, defaultdict
 
-from outlast import Limit, RunFinishedError, RunStateError, current_step, workflow
+from outlast import (
+    InvalidOptionError,
+    Limit,
+    RunFinishedError,
+    RunStateError,
+    current_step,
+    workflow,
+)
 
 LIMITS = {"crowd": Limit(concurrency=2), "pace": Limit(rate="2/s")}
 OPTIONS = {"limits": LIMITS, "skip_backoff": False, "max_runs": 6}
@@ -31,13 +38,15 @@ class World:
         self.is_broken = True
         self.keys = defaultdict(set)
         self.undone = set()
+        self.calls = 0
 
     def act(self, path: str) -> str:
         self.keys[path].add(key := current_step().idempotency_key)
-        return key
+        self.calls += 1
+        return f"{key} {self.calls}"
 
-    def take_back(self, key: str) -> None:
-        self.undone.add(key)
+    def take_back(self, receipt: str) -> None:
+        self.undone.add(receipt.split()[0])
 
 
 world = World()
@@ -47,18 +56,18 @@ def act_on_thread(path: str) -> str:
     return world.act(path)
 
 
-def take_back_on_thread(key: str) -> None:
-    world.take_back(key)
+def take_back_on_thread(receipt: str) -> None:
+    world.take_back(receipt)
 
 
 async def act(path: str) -> str:
-    key = world.act(path)
+    receipt = world.act(path)
     await asyncio.sleep(0.002)
-    return key
+    return receipt
 
 
-async def take_back(key: str) -> None:
-    world.take_back(key)
+async def take_back(receipt: str) -> None:
+    world.take_back(receipt)
 
 
 async def act_once_mended(path: str) -> str:
@@ -275,6 +284,8 @@ async def scenario(t):
         result = await t.finish(run_id)
         assert result.output == [path for _, path, is_sure in leaves_of(laps) if is_sure], result
     await check_effects(t, leaves, was_retried=any(retried))
+    if any(retried):
+        await check_that_results_stood(t)
 
 
 async def see_to(t, author, run_id, laps):
@@ -324,3 +335,15 @@ async def check_effects(t, leaves, *, was_retried):
     for kind, path, is_sure in leaves:
         if kind in counted:
             assert counts[path] in ((1,) if is_sure else (0, 1)), f"{kind} {path}: {counts[path]}"
+
+
+async def check_that_results_stood(t):
+    """No retry may have a step run again under a key whose result was recorded."""
+    calls = defaultdict(set)
+    for run in await t.engine.list_runs():
+        for generation in range(1, run.generation + 1) if run.generation > 1 else ():
+            with contextlib.suppress(InvalidOptionError):  # `continue_as_new` keeps no history
+                for step in (await t.engine.get_history(run.id, generation=generation)).steps():
+                    if step.output is not None:
+                        calls[step.output.split()[0]].add(step.output)
+    assert [receipts for receipts in calls.values() if len(receipts) > 1] == []

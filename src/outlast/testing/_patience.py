@@ -158,7 +158,7 @@ def _culprit(innermost: FrameType | None) -> str | None:
                 f'The body of run "{run_id}" loops or blocks{at_site(frames[:depth])} without '
                 "waiting for a step, a timer or a signal. ctx.now() moves only when it does."
             )
-        if frame.f_code is Attempt._call.__code__:  # a simulation has no threads
+        if frame.f_code is Attempt._call_on_thread.__code__:  # a simulation has no threads
             name = frame.f_locals["self"].call.name
             return f'Step "{name}" is stuck{at_site(frames[:depth])}: it has not returned.'
         if frame.f_code is Attempt._call_on_loop.__code__:

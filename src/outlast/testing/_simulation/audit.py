@@ -6,6 +6,7 @@ to no guarantee. Only its writes are.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from outlast._engine.registry import Registry
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from outlast.testing._simulation.node import Node
 
 FINAL = ("result", "failure", "cancelled")
+_BEGINNINGS = ("started", "resumed")
 
 
 class BrokenGuarantee(AssertionError):
@@ -61,31 +63,21 @@ class Auditor:
         if call is None or row is None or row.epoch != execution.epoch:
             return
         self._rightful = [each for each in self._rightful if each in each.node.executions]
-        step = f'Step {call.n} "{call.name}" of run "{row.id}"'
-        problems = (*self._against_journal(execution, call), *self._against_others(execution, call))
-        self._report(f"{step} {problem}." for problem in problems)
+        loaded = self._database.loaded(execution.run_id)
+        assert loaded is not None
+        journal = self._journal_of(loaded)
+        beginnings = [e for e in journal if isinstance(e, Event) and e.kind in _BEGINNINGS]
+        execution.nonce = (beginnings[-1].data or {})["nonce"] if beginnings else ""
+        mail = [event for event in map(event_in, loaded.mail) if event.name == execution.nonce]
+        problems = chain(
+            _against_journal(execution, call, [*journal, *mail]),
+            self._against_others(execution, call),
+        )
+        self._report(f'Step {call.n} "{call.name}" of run "{row.id}" {each}.' for each in problems)
         self._rightful.append(execution)
 
     def worker_lost(self, node: "Node") -> None:
         self._rightful = [each for each in self._rightful if each.node is not node]
-
-    def _against_journal(self, execution: Execution, call: StepCall) -> Iterator[str]:
-        loaded = self._database.loaded(execution.run_id)
-        assert loaded is not None
-        journal = self._journal_of(loaded)
-        mail = [event for event in map(event_in, loaded.mail) if event.name == call.nonce]
-        steps = {e.n: e for e in journal if isinstance(e, Command) and e.kind in STEPS}
-        if call.n not in steps:
-            yield "began before the request for it was on disk"
-        for event in (*journal, *mail):
-            if isinstance(event, Event) and event.kind in (*FINAL, "retry"):
-                is_final = event.kind in FINAL
-                if event.n == call.n and (is_final or (event.attempt or 0) >= execution.attempt):
-                    yield f"ran again after its {event.kind} was recorded"
-                if is_final:
-                    steps.pop(event.n, None)
-        if call.undoes is not None and steps.keys() - {call.n}:
-            yield "is an undo, and began before every other step had an outcome"
 
     def _journal_of(self, loaded: LoadedRun) -> list[Entry]:
         pages, entries = self._journals.get(loaded.run.id, ([], []))
@@ -96,9 +88,9 @@ class Auditor:
         return entries
 
     def _against_others(self, execution: Execution, call: StepCall) -> Iterator[str]:
-        if self._keys.setdefault((call.nonce, call.n), execution.key) != execution.key:
+        if self._keys.setdefault((execution.nonce, call.n), execution.key) != execution.key:
             yield "ran again with another idempotency key"
-        if self._steps_by_key.setdefault((execution.key, call.nonce), call.n) != call.n:
+        if self._steps_by_key.setdefault((execution.key, execution.nonce), call.n) != call.n:
             yield "has the idempotency key of another step"
         others = [(each, each.call) for each in self._rightful if each.call is not None]
         for other, other_call in others:
@@ -127,7 +119,7 @@ class Auditor:
             # Each was let go between its request and its beginning, however long it then took.
             count, span_s = limit.window
             let_go, since = self._let_go[name], self._database.now() - span_s + 1e-6
-            let_go[call.nonce, call.n, execution.attempt] = call.issued_at
+            let_go[execution.nonce, call.n, execution.attempt] = call.issued_at
             if sum(issued_at > since for issued_at in let_go.values()) > count:
                 yield f'went past the rate {limit.rate} of the limit "{name}"'
 
@@ -164,9 +156,9 @@ class Auditor:
         written = []
         if (execution := commit.transaction) is not None and (call := execution.call) is not None:
             written.append((execution.run_id, execution.epoch))
-            if (call.nonce, call.n) in self._transactions:
+            if (execution.nonce, call.n) in self._transactions:
                 yield f'Transaction "{call.name}" of run "{execution.run_id}" committed twice.'
-            self._transactions.add((call.nonce, call.n))
+            self._transactions.add((execution.nonce, call.n))
         elif commit.committed is not None:
             for write, outcome in zip(commit.writes, commit.committed.outcomes, strict=True):
                 if isinstance(write, Advance) and outcome is Verdict.APPLIED:
@@ -193,3 +185,24 @@ class Auditor:
             for key, count in holders.items():
                 if count > 1:
                     yield f'{count} runs have the turn under the singleton key "{key}".'
+
+
+def _against_journal(execution: Execution, call: StepCall, entries: list[Entry]) -> Iterator[str]:
+    open_steps, failed_attempts = set[int](), 0
+    for entry in entries:
+        if isinstance(entry, Command) and entry.kind in STEPS:
+            open_steps.add(entry.n)
+        elif entry.kind in FINAL:
+            open_steps.discard(entry.n)
+            if entry.n == call.n:
+                yield f"ran again after its {entry.kind} was recorded"
+        elif entry.kind == "resumed":
+            failed_attempts = 0
+        elif isinstance(entry, Event) and (entry.kind, entry.n) == ("retry", call.n):
+            failed_attempts = entry.attempt or 0
+    if call.n not in open_steps:
+        yield "began before the request for it was on disk"
+    if failed_attempts >= execution.attempt:
+        yield f"made attempt {execution.attempt} again after its failure was recorded"
+    if call.undoes is not None and open_steps - {call.n}:
+        yield "is an undo, and began before every other step had an outcome"

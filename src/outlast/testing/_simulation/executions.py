@@ -31,7 +31,7 @@ def watched_step(execution: Execution, function: Callable[..., Any]) -> Callable
         return await _await(execution, lambda: function(*arguments))
 
     def on_thread(*arguments: Any) -> Any:
-        _begin(execution)
+        begin(execution)
         try:
             result = function(*arguments)
         except Exception as error:
@@ -87,11 +87,13 @@ def end(execution: Execution) -> None:
         node.cluster.progressed()
 
 
-def _begin(execution: Execution) -> None:
+def begin(execution: Execution) -> None:
     node, is_first = execution.node, execution.key is None
     node.executions[execution] = None
     if is_first:
         execution.key = current_step().idempotency_key
+        if (row := node.cluster.database.rows.get(execution.run_id)) is not None:
+            execution.generation = row.ties.generation
         node.note("began", execution)
         node.cluster.auditor.step_begins(execution)
 
@@ -104,7 +106,7 @@ def _depart(execution: Execution) -> float:
 async def _await(execution: Execution, call: Callable[[], Awaitable[Any]]) -> Any:
     CURRENT_EXECUTION.set(execution)
     execution.tasks += filter(None, [asyncio.current_task()])
-    _begin(execution)
+    begin(execution)
     try:
         try:
             result = await call()

@@ -21,6 +21,7 @@ from outlast.stores.contract import (
     WorkerRecord,
     WouldWait,
 )
+from outlast.testing._simulation import executions
 from outlast.testing._simulation.faults import LOSSES, Fault, Kind
 from outlast.testing._simulation.node import Node
 from outlast.testing._simulation.trace import Commit
@@ -122,6 +123,8 @@ class NodeStore(StateStore):
 
         self._require_connection()
         cluster.land_what_is_late()
+        if (row := self._database.rows.get(run_id)) is not None and row.epoch == epoch:
+            executions.begin(execution)  # here, where the checks can still read the database
         try:
             applied = self._database.transact(namespace, sender, run_id, epoch, until_the_commit)
         except TransactionFailed:

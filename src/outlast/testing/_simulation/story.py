@@ -89,7 +89,7 @@ def repeated_steps(trace: Sequence[Entry]) -> list[Execution]:
     seen, repeated = set(), []
     for entry in trace:
         if entry.what == "began" and isinstance(execution := entry.subject, Execution):
-            attempt = execution.key, execution.attempt, execution.call and execution.call.nonce
+            attempt = execution.key, execution.attempt, execution.generation
             if attempt in seen:
                 repeated.append(execution)
             seen.add(attempt)

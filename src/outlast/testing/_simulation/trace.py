@@ -24,6 +24,8 @@ class Execution:
     attempt: int
     call: StepCall | None = None  # None for a handler
     epoch: int = 0  # under which its worker believes that it has the run
+    generation: int = 0  # of its run, when it began
+    nonce: str = ""  # of its run's generation, if its worker did have the run
     place: str = ""
     key: str | None = None  # the idempotency key, once it has begun
     error: BaseException | None = None
