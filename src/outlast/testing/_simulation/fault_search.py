@@ -22,7 +22,7 @@ from outlast.testing._simulation.faults import (
 )
 from outlast.testing._simulation.rounds import Played, Stage
 from outlast.testing._simulation.setup import Options, Scenario, setup_of
-from outlast.testing._simulation.shrinking import shrink
+from outlast.testing._simulation.shrinking import shrunk
 from outlast.testing._simulation.trace import Execution, digest_of
 
 __tracebackhide__ = True
@@ -51,6 +51,7 @@ def simulate(
     runs: int = 200,
     seed: int = 0,
     workers: int = 3,
+    shrink: bool = True,
     faults: str | None = None,
     **options: Unpack[Options],
 ) -> SimulationReport:
@@ -64,15 +65,16 @@ def simulate(
     if type(seed) is not int:
         raise InvalidOptionError(f"seed is {seed!r:.40}. Give a whole number.")
     given = None if faults is None else parse_faults(faults)
-    search = _Search(Stage(setup_of(scenario, workflows, options)), workers)
+    search = _Search(Stage(setup_of(scenario, workflows, options)), workers, shrinks=shrink)
     if given is not None:
         return search.stage.search(lambda: search.repeat(seed, given))
     return search.stage.search(lambda: search.explore(range(seed, seed + runs)))
 
 
 class _Search:
-    def __init__(self, stage: Stage, workers: int) -> None:
+    def __init__(self, stage: Stage, workers: int, *, shrinks: bool) -> None:
         self.stage = stage
+        self._shrinks = shrinks
         self._workers = workers
         self._runs = self._histories = 0
         self._faults: Counter[str] = Counter()
@@ -111,7 +113,7 @@ class _Search:
         return SimulationReport(self._runs, self._histories, faults, self._digest.hexdigest())
 
     def _shrunk(self, found: Played, seed: int, first_seed: int, run: str) -> SimulationFailure:
-        if found.ran_out_of_time:
+        if found.ran_out_of_time or not self._shrinks:
             return self._failure(found, seed, f"{run} failed under {_counted(found)}.")
         if self._play(first_seed, ()).error is not None:
             return story.failure_of(found, [story.KEEPS_STATE, *story.error_lines(found.error)])
@@ -121,7 +123,7 @@ class _Search:
                 "scenario depends on something outside the simulation."
             )
             return self._failure(found, seed, headline)
-        played = shrink(found, lambda faults: self._play(seed, faults))
+        played = shrunk(found, lambda faults: self._play(seed, faults))
         headline = f"{run} failed under {_counted(found)}. Shrunk, it takes {_counted(played)}."
         return self._failure(played, seed, headline)
 

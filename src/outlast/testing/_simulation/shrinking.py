@@ -10,7 +10,7 @@ _MAX_TRIES = 1_000
 _SHORT_MS = (1, 5, 20, 100, 500)
 
 
-def shrink(failed: Played, play: Callable[[Sequence[Fault]], Played]) -> Played:
+def shrunk(failed: Played, play: Callable[[Sequence[Fault]], Played]) -> Played:
     failure, tried = identity_of(failed.error), {tuple(failed.faults)}
     candidates = _simpler_than(failed.faults)
     while len(tried) < _MAX_TRIES and (faults := next(candidates, None)) is not None:
