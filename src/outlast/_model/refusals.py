@@ -36,7 +36,7 @@ class Refusal(Exception):
 class TooLarge(Refusal):
     """The encoding would pass the payload limit."""
 
-    def __init__(self, *, with_blobs: bool) -> None:
+    def __init__(self, *, with_blobs: bool = False) -> None:
         plain, most = MAX_PAYLOAD_BYTES >> 20, MAX_PAYLOAD_BYTES_WITH_BLOBS >> 20
         remedy = "Keep large data elsewhere and pass a reference to it, such as a path or a key."
         if not with_blobs:
