@@ -219,6 +219,9 @@ async def exclusive(ctx, job):
     return await run_laps(ctx, job)
 
 
+WORKFLOWS = (plain, capped, exclusive)
+
+
 # Making it up
 
 

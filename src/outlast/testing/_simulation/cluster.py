@@ -7,12 +7,15 @@ from datetime import datetime
 from typing import Any
 
 from outlast._engine.engine import Engine
+from outlast._engine.fetching import Fetcher
 from outlast._model.errors import StoreError
 from outlast._workflow.definition import Definition
+from outlast.blobs.memory import MemoryBlobStore
 from outlast.stores.contract import Batch, Committed
 from outlast.testing._clock import MutableClock
 from outlast.testing._mocks import with_plain_result
 from outlast.testing._simulation.audit import Auditor
+from outlast.testing._simulation.blobs import NodeBlobs
 from outlast.testing._simulation.database import Database
 from outlast.testing._simulation.executions import watched_handler
 from outlast.testing._simulation.faults import (
@@ -61,6 +64,7 @@ class Cluster:
         self._plan = plan
         self._order = random.Random(f"order {seed}")
         self._queues = MemoryTransport() if layout.has_queue else None
+        self._blobs = MemoryBlobStore()
         self._counts: Counter[tuple[str | None, str]] = Counter()
         self._run_numbers: dict[str, int] = {}
         self._losses = self._client_errors = 0
@@ -68,6 +72,10 @@ class Cluster:
         self.client = self._add_node("the test", _Client, is_worker=False)
         for definition in setup.definitions:
             self.register(definition)
+
+    @property
+    def fetcher(self) -> Fetcher:
+        return self.client.engine._open_session().facilities.fetcher
 
     def fail(self, error: BaseException) -> None:
         if self.failure is None:
@@ -123,6 +131,8 @@ class Cluster:
     def _add_node(self, name: str, engine_class: type[Engine], *, is_worker: bool) -> Node:
         node = Node(name, self, is_worker=is_worker)
         options: dict[str, Any] = dict(self.setup.engine_options)
+        if "blob_threshold" in options:
+            options["blobs"] = NodeBlobs(node, self._blobs)
         if self._queues is not None:
             options["transport"] = NodeTransport(node, self._queues)
         node.engine = engine_class(

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast._engine import views
 from outlast._model.detail import read_detail
+from outlast._model.history import RunHistory
 from outlast._model.journal import Command, Entry, Event
+from outlast._model.references import BlobError
 from outlast._model.status import Status
 from outlast.stores.contract import LoadedRun
 from outlast.testing._patience import Watch
@@ -36,13 +38,24 @@ async def _check(cluster: Cluster, loaded: LoadedRun, watch: Callable[[], Watch]
     if (definition := cluster.registry.find(run.workflow, run.version)) is None:
         return
     problem = None
-    if history._journal:
-        rehearsal = Rehearsal(definition, history)
+    if history._journal and (whole := await _with_blobs(cluster, loaded, history)) is not None:
+        rehearsal = Rehearsal(definition, whole)
         problem = await (rehearsal.plain_problem() if watch is None else rehearsal.problem(watch))
     if problem is None and run.status is Status.BLOCKED:
         problem = blockage_as_problem(run.id, definition, read_detail(run.detail).blocked_reason)
     if problem is not None:
         raise AssertionError(problem)
+
+
+async def _with_blobs(
+    cluster: Cluster, loaded: LoadedRun, history: RunHistory
+) -> RunHistory | None:
+    try:
+        return await cluster.fetcher.history(history)
+    except BlobError as error:
+        if any(loaded is each for each in cluster.auditor.replaced):
+            return None  # its blobs may rightly have gone with it
+        raise BrokenGuarantee(str(error)) from None
 
 
 def _repeats(journal: Sequence[Entry]) -> Iterator[str]:

@@ -44,7 +44,7 @@ class ScenarioEngine(TestEngine):
             resumed += await self._go_to(min([until, *stops]))
             if self.clock.now() >= until:
                 runs = map(self._cluster.database.run, dict.fromkeys(resumed))
-                return [self._result_of(run) for run in runs if run is not None]
+                return [await self._result_of(run) for run in runs if run is not None]
 
     async def finish(self, id: str, *, max_timers: int = 10_000) -> RunResult[Any]:
         check_count(max_timers, "max_timers")
@@ -61,7 +61,7 @@ class ScenarioEngine(TestEngine):
             await self._go_to(stop := min(stops))
             has_moved = self._run(run_id).epoch != run.epoch
             timers, asides = timers + 1, 0 if has_moved else asides + (stop in ticks)
-        return self._result_of(run)
+        return await self._result_of(run)
 
     async def _go_to(self, when: float) -> list[str]:
         """The runs that time woke, or that schedules started."""
@@ -86,12 +86,13 @@ class ScenarioEngine(TestEngine):
         return answer
 
     async def _result(self, run_id: str) -> RunResult[Any]:
-        return self._result_of(self._run(run_id))
+        return await self._result_of(self._run(run_id))
 
     def _run(self, run_id: str) -> StoredRun:
         if (run := self._cluster.database.run(run_id)) is None:
             raise run_not_found(run_id)
         return run
 
-    def _result_of(self, run: StoredRun) -> RunResult[Any]:
+    async def _result_of(self, run: StoredRun) -> RunResult[Any]:
+        run = await self._cluster.fetcher.with_output(run, patient=False)
         return views.result_of(run, self._cluster.registry.find(run.workflow, run.version))

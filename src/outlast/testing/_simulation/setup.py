@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
     limits: Mapping[str, Limit] | None
     retention: RetentionOption | None
     on_evict: OnEvict | None
+    blob_threshold: int  # gives each round a blob store of its own
     max_runs: int
     skip_backoff: bool
     start: float | datetime
