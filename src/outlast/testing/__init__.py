@@ -14,6 +14,8 @@ if TYPE_CHECKING:
         recorded_steps,
     )
     from outlast.testing._clock import MutableClock
+    from outlast.testing._delivery.network import SimulatedNetwork
+    from outlast.testing._delivery.search import DeliveryReport, assert_never_lost_never_twice
     from outlast.testing._failure import SimulationFailure
     from outlast.testing._histories import assert_replayable, capture_history
     from outlast.testing._power import PowerCutReport, cut_power_everywhere
@@ -31,13 +33,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CrashReport",
+    "DeliveryReport",
     "MutableClock",
     "PowerCutReport",
     "Resumable",
     "ResumeWarning",
+    "SimulatedNetwork",
     "SimulationFailure",
     "SimulationReport",
     "TestEngine",
+    "assert_never_lost_never_twice",
     "assert_output",
     "assert_replayable",
     "assert_run_status",
@@ -58,13 +63,16 @@ __all__ = [
 # Imported on first use, because pytest loads this package for its plugins in every project.
 _HOMES = {
     "CrashReport": "._simulation",
+    "DeliveryReport": "._delivery.search",
     "MutableClock": "._clock",
     "PowerCutReport": "._power",
     "Resumable": ".resuming",
     "ResumeWarning": ".resuming",
+    "SimulatedNetwork": "._delivery.network",
     "SimulationFailure": "._failure",
     "SimulationReport": "._simulation",
     "TestEngine": "._verbs",
+    "assert_never_lost_never_twice": "._delivery.search",
     "assert_output": "._assertions",
     "assert_replayable": "._histories",
     "assert_run_status": "._assertions",
