@@ -14,8 +14,11 @@ if TYPE_CHECKING:
         recorded_steps,
     )
     from outlast.testing._clock import MutableClock
-    from outlast.testing._delivery.network import SimulatedNetwork
-    from outlast.testing._delivery.search import DeliveryReport, assert_never_lost_never_twice
+    from outlast.testing._delivery import (
+        DeliveryReport,
+        SimulatedNetwork,
+        assert_never_lost_never_twice,
+    )
     from outlast.testing._failure import SimulationFailure
     from outlast.testing._histories import assert_replayable, capture_history
     from outlast.testing._power import PowerCutReport, cut_power_everywhere
@@ -63,16 +66,16 @@ __all__ = [
 # Imported on first use, because pytest loads this package for its plugins in every project.
 _HOMES = {
     "CrashReport": "._simulation",
-    "DeliveryReport": "._delivery.search",
+    "DeliveryReport": "._delivery",
     "MutableClock": "._clock",
     "PowerCutReport": "._power",
     "Resumable": ".resuming",
     "ResumeWarning": ".resuming",
-    "SimulatedNetwork": "._delivery.network",
+    "SimulatedNetwork": "._delivery",
     "SimulationFailure": "._failure",
     "SimulationReport": "._simulation",
     "TestEngine": "._verbs",
-    "assert_never_lost_never_twice": "._delivery.search",
+    "assert_never_lost_never_twice": "._delivery",
     "assert_output": "._assertions",
     "assert_replayable": "._histories",
     "assert_run_status": "._assertions",

@@ -1,9 +1,24 @@
 """The real outbox against the real idempotency layer, over a network that fails.
 
-`history.py` says what can happen, `world.py` plays one history, and `search.py` generates them.
+`history.py` says what can happen, `world.py` plays one history, and `search.py` looks for one that
+fails.
 """
 
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-if find_spec("httpx") is None:
-    raise ImportError('The simulated network needs httpx. Install it: pip install "outlast[http]"')
+from outlast._model.errors import InvalidOptionError
+
+__all__ = ["DeliveryReport", "SimulatedNetwork", "assert_never_lost_never_twice"]
+
+if TYPE_CHECKING or find_spec("httpx"):
+    from outlast.testing._delivery.network import SimulatedNetwork
+    from outlast.testing._delivery.search import DeliveryReport, assert_never_lost_never_twice
+else:  # so that `from outlast.testing import *` works all the same
+
+    def _refuse(*_args: object, **_options: object) -> None:
+        raise InvalidOptionError(
+            'The simulated network needs httpx. Install it: pip install "outlast[http]"'
+        )
+
+    DeliveryReport = SimulatedNetwork = assert_never_lost_never_twice = _refuse
