@@ -89,7 +89,8 @@ BUGS = [
         "A timer is lost on reload",
         *(Body, "_open"),
         "self.calls.add(call)",
-        "self.calls.by_number.update({call.n: call}) if self.is_replaying else self.calls.add(call)",
+        "self.calls.add(call) if not self.is_replaying else "
+        "self.calls.by_number.setdefault(call.n, call)",
     ),
     Bug(
         "A timer fires without a look at the mail",

@@ -234,8 +234,12 @@ class Driver:
 
     def _set_alarm(self) -> None:
         body = self._body
-        earliest = None if body is None or self._feed.needs_poll else body.calls.earliest()
+        earliest = None if body is None or self._is_held_up() else body.calls.earliest()
         self._alarm.set(None if earliest is None else earliest[0])
+
+    def _is_held_up(self) -> bool:
+        """By a poll or a blob, whose arrival advances the run. No timer can fire before."""
+        return self._feed.needs_poll or self._prefetch.is_under_way
 
     # Stopping
 
@@ -407,8 +411,7 @@ class Driver:
         """All that the body has done is durable, or a newer write is on its way."""
         effects = self.effects
         effects.release()
-        is_held_up = self._feed.needs_poll or self._prefetch.is_under_way
-        if self._feed.has_events and not is_held_up and self._body is not None:
+        if self._feed.has_events and not self._is_held_up() and self._body is not None:
             self.advance()
         elif not (effects.in_flight or effects.dispatches or self._feed.has_events):
             behind = self._feed.unwritten.lines or self._feed.unwritten.then or effects.has_held

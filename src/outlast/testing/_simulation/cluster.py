@@ -41,6 +41,7 @@ from outlast.transports.contract import Handler
 from outlast.transports.memory import MemoryTransport
 
 _CLIENT_ERRORS = (Kind.FAIL, Kind.UNKNOWN, Kind.LATE)
+_HEAL_AFTER_US = 10_000_000  # or faults would excuse work that never converges
 
 
 class Cluster:
@@ -58,9 +59,10 @@ class Cluster:
         self.failure: BaseException | None = None
         self.notes_every_site = False
         self.is_hostile = False
-        self.progress_us = 0  # when a run last moved
+        self.progress_us = 0  # when a run last moved, or a fault gave it reason not to
         self.nodes: list[Node] = []  # the client first, and the dead too
         self.workers: list[Node] = []
+        self._moved_us = 0
         self._plan = plan
         self._order = random.Random(f"order {seed}")
         self._queues = MemoryTransport() if layout.has_queue else None
@@ -83,7 +85,7 @@ class Cluster:
             self.loop.stop()
 
     def progressed(self) -> None:
-        self.progress_us = self.loop.now_us
+        self.progress_us = self._moved_us = self.loop.now_us
 
     # What the workers serve
 
@@ -182,7 +184,8 @@ class Cluster:
     # Faults
 
     def draw(self, node: Node, site: str, kinds: Sequence[Kind]) -> Fault | None:
-        if not self.is_hostile or (fault := self._plan.draw(site, kinds)) is None:
+        is_stalled = self.loop.now_us - self._moved_us > _HEAL_AFTER_US
+        if not self.is_hostile or is_stalled or (fault := self._plan.draw(site, kinds)) is None:
             return None
         if fault.kind in LOSSES:
             is_troubled = node.is_leaving or node.is_cut_off or not node.is_running
@@ -193,7 +196,7 @@ class Cluster:
             if self._client_errors == MAX_CLIENT_ERRORS:
                 return None
             self._client_errors += 1
-        self.progressed()
+        self.progress_us = self.loop.now_us
         return fault
 
     def next_place(self, run_id: str | None, what: str) -> str:

@@ -109,8 +109,10 @@ class SeededFaults:
 
     def draw(self, site: str, kinds: Sequence[Kind]) -> Fault | None:
         luck = self._chance.random()
+        # A round has only a few losses, and most is learnt from those that strike a step.
+        weight = 6.0 if "-step/" in site else 0.25 if "/poll." in site else 1.0
         for kind in kinds:
-            if (luck := luck - self._rates.get(kind, 0.0)) < 0:
+            if (luck := luck - self._rates.get(kind, 0.0) * (weight if kind in LOSSES else 1)) < 0:
                 span = _RANGES_MS.get(kind)
                 return Fault(site, kind, round(_spread(self._chance, *span)) if span else 0)
         return None
