@@ -4,8 +4,16 @@ import asyncio
 import contextlib
 import sqlite3
 
-from outlast.idempotency import Answer, Request, handle_idempotent
+import httpx
+
+from outlast.idempotency import Answer, IdempotencyMiddleware, Request, handle_idempotent
+from outlast.idempotency.contract import RecordId
 from tests.support.services import connect, split_schema, with_schema
+from tests.support.waiting import until
+
+ID = RecordId("ann", "k")
+WHOLE = {"type": "http.request", "body": b"{}"}
+GONE = {"type": "http.disconnect"}
 
 
 def own_schema(url):
@@ -17,7 +25,7 @@ def own_schema(url):
 
 def cut_postgres_connections(url):
     """End the sessions that were made with `own_schema(url)`, and wait until they are gone."""
-    sessions = "FROM pg_stat_activity WHERE application_name = %s"
+    sessions = "FROM pg_stat_activity WHERE starts_with(application_name, %s)"
     name = [split_schema(url)[1]]
     with connect(url, autocommit=True) as db:
         assert db.execute(f"SELECT pg_terminate_backend(pid) {sessions}", name).rowcount
@@ -50,6 +58,14 @@ def with_notes(store):
 async def write_note(request):
     await request.run(add_note)
     return Answer(201, body=b"made")
+
+
+def answering(answer):
+    async def handler(request):
+        await request.run(add_note)
+        return answer
+
+    return handler
 
 
 def post(store, handler=write_note, key="k", *, owner="ann", request=None, headers=(), **options):
@@ -86,3 +102,43 @@ class Held:
         task = asyncio.create_task(post(store, self, **options))
         await self.arrived.wait()
         return task
+
+
+async def renewal(store, clock, key="k"):
+    """Move the clock, and wait for the claim to be renewed at the new time."""
+    clock.advance(100)
+
+    async def is_renewed():
+        return (await store.read(RecordId("ann", key))).record.renewed_at == clock.now()
+
+    await until(is_renewed, "a renewal")
+
+
+async def ann(scope):
+    return "ann"
+
+
+def wrapped(api, store, **options):
+    return IdempotencyMiddleware(api, store=store, owner=ann, **options)
+
+
+def client_of(app):
+    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test")
+
+
+async def call_asgi(app, incoming=(WHOLE, GONE), headers=(), on_send=None, **scope):
+    """Gives the messages that the app sent."""
+    incoming, sent = iter(incoming), []
+
+    async def receive():
+        return next(incoming)
+
+    async def send(message):
+        if on_send:
+            await on_send()
+        sent.append(message)
+
+    headers = [(b"idempotency-key", b"k"), *headers]
+    scope |= {"type": "http", "method": "POST", "path": "/", "query_string": b""}
+    await app({**scope, "headers": headers}, receive, send)
+    return sent

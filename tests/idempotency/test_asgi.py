@@ -5,7 +5,6 @@ import itertools
 from typing import Annotated, Any
 
 import anyio
-import httpx
 import pytest
 from fastapi import BackgroundTasks, Depends, FastAPI, Request
 from fastapi.responses import FileResponse, StreamingResponse
@@ -16,42 +15,19 @@ from outlast.idempotency import (
     current_request,
     request_connection,
 )
-from outlast.idempotency.contract import RecordId
-from tests.idempotency.support import add_note, marks, notes, post
-
-ID = RecordId("ann", "k")
-WHOLE = {"type": "http.request", "body": b"{}"}
-GONE = {"type": "http.disconnect"}
-
-
-async def ann(scope):
-    return "ann"
-
-
-def wrapped(api, store, **options):
-    return IdempotencyMiddleware(api, store=store, owner=ann, **options)
-
-
-def client_of(app):
-    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test")
-
-
-async def call(app, incoming=(WHOLE, GONE), headers=(), on_send=None, **scope):
-    """Gives the messages that the app sent."""
-    incoming, sent = iter(incoming), []
-
-    async def receive():
-        return next(incoming)
-
-    async def send(message):
-        if on_send:
-            await on_send()
-        sent.append(message)
-
-    headers = [(b"idempotency-key", b"k"), *headers]
-    scope |= {"type": "http", "method": "POST", "path": "/", "query_string": b""}
-    await app({**scope, "headers": headers}, receive, send)
-    return sent
+from tests.idempotency.support import (
+    GONE,
+    ID,
+    WHOLE,
+    add_note,
+    ann,
+    call_asgi,
+    client_of,
+    marks,
+    notes,
+    post,
+    wrapped,
+)
 
 
 async def test_every_kind_of_fastapi_handler_shares_the_commit(store):
@@ -119,7 +95,10 @@ async def test_a_stream_leaves_whole_after_the_commit_even_if_the_client_has_gon
     async def look():
         states.append((await memory.read(ID)).record.state)
 
-    first, copy = await call(wrapped(api, memory), on_send=look), await call(wrapped(api, memory))
+    first, copy = (
+        await call_asgi(wrapped(api, memory), on_send=look),
+        await call_asgi(wrapped(api, memory)),
+    )
     assert (first[1]["body"], copy[1]["body"], states) == (b"abc", b"abc", ["completed"] * 2)
     assert await notes(memory) == ["a", "b", "c"]
 
@@ -133,17 +112,17 @@ async def test_a_stream_that_breaks_or_never_ends_is_rolled_back(memory):
         return StreamingResponse(sources.pop(0))
 
     app = wrapped(api, memory, max_answer_bytes=100)
-    start, body = await call(app)
+    start, body = await call_asgi(app)
     assert (start["status"], b"too large" in body["body"]) == (500, True)
     with pytest.raises(ZeroDivisionError):
-        await call(app, on_send=pytest.fail)
+        await call_asgi(app, on_send=pytest.fail)
     assert (await notes(memory), (await memory.read(ID)).record) == ([], None)
 
 
 async def test_a_file_is_stored_as_its_bytes(memory, tmp_path):
     (tmp_path / "receipt").write_bytes(b"paid")
     app = wrapped(FileResponse(tmp_path / "receipt"), memory)
-    await call(app, extensions={"http.response.pathsend": {}})
+    await call_asgi(app, extensions={"http.response.pathsend": {}})
     assert (await memory.read(ID)).record.answer.body == b"paid"
 
 
@@ -167,8 +146,8 @@ async def test_background_tasks_follow_the_answer_once_and_outside_its_transacti
         events.append("sent")
 
     with pytest.raises(ZeroDivisionError):
-        await call(wrapped(api, memory), on_send=note_sending)
-    assert (await call(wrapped(api, memory)))[0]["status"] == 200
+        await call_asgi(wrapped(api, memory), on_send=note_sending)
+    assert (await call_asgi(wrapped(api, memory)))[0]["status"] == 200
     assert (events, await notes(memory)) == (["sent", "sent", "background"], ["hi"])
 
 
@@ -181,12 +160,12 @@ async def test_no_background_task_follows_a_commit_that_failed(memory, clock):
         clock.advance(601)
         await post(memory, request={"path": "/", "body": b"{}"})
 
-    start, _ = await call(wrapped(api, memory, lease=600))
+    start, _ = await call_asgi(wrapped(api, memory, lease=600))
     assert (start["status"], ran) == (409, [])
 
 
 async def test_a_client_that_leaves_in_mid_request_claims_nothing(memory):
-    assert await call(wrapped(pytest.fail, memory), [{**WHOLE, "more_body": True}, GONE]) == []
+    assert await call_asgi(wrapped(pytest.fail, memory), [{**WHOLE, "more_body": True}, GONE]) == []
     assert (await memory.read(ID)).record is None
 
 
@@ -194,14 +173,14 @@ async def test_an_app_that_never_answers_frees_its_key(memory):
     async def silent(scope, receive, send):
         await current_request().run(add_note)
 
-    assert await call(wrapped(silent, memory)) == []
+    assert await call_asgi(wrapped(silent, memory)) == []
     assert (await notes(memory), (await memory.read(ID)).record) == ([], None)
 
 
 async def test_a_large_body_is_refused_before_all_of_it_is_read(memory):
     app = wrapped(pytest.fail, memory, max_body_bytes=5)
-    declared = await call(app, incoming=[], headers=[(b"content-length", b"6")])
-    endless = await call(app, incoming=[{**WHOLE, "more_body": True}] * 3)
+    declared = await call_asgi(app, incoming=[], headers=[(b"content-length", b"6")])
+    endless = await call_asgi(app, incoming=[{**WHOLE, "more_body": True}] * 3)
     assert [sent[0]["status"] for sent in (declared, endless)] == [413, 413]
 
 
@@ -218,7 +197,7 @@ async def test_routes_can_require_a_key_or_be_skipped(memory):
 
 async def test_shutdown_closes_the_store_that_the_middleware_made(tmp_path):
     app = IdempotencyMiddleware(FastAPI(), url=tmp_path / "app.db", owner=ann)
-    await call(app)
+    await call_asgi(app)
     assert (tmp_path / "app.db-wal").exists()
     events = asyncio.Queue()
     for name in ("startup", "shutdown"):

@@ -9,15 +9,7 @@ import pytest
 
 from outlast import InvalidOptionError
 from outlast.idempotency import Answer, HandlerError, current_request
-from tests.idempotency.support import Held, add_note, marks, notes, post
-
-
-def answering(answer):
-    async def handler(request):
-        await request.run(add_note)
-        return answer
-
-    return handler
+from tests.idempotency.support import Held, add_note, answering, marks, notes, post
 
 
 async def test_a_copy_gets_the_stored_answer_whether_its_key_is_quoted_or_bare(memory):
@@ -36,6 +28,19 @@ async def test_one_key_with_another_body_or_route_is_refused(memory, change):
     assert ("content-type", "application/problem+json") in refusal.headers
     assert json.loads(refusal.body)["status"] == 422
     assert await notes(memory) == ["hi"]
+
+
+async def test_every_refusal_is_a_problem_in_json(memory):
+    held = Held(writes_first=False)
+    first = await held.start(memory, key="held")
+    cases = {400: {"key": ""}, 401: {"owner": None}, 409: {"key": "held", "wait": 0}}
+    cases |= {413: {"request": {"body": b"12"}, "max_body_bytes": 1}, 500: {"max_answer_bytes": 1}}
+    for status, options in cases.items():
+        refusal = await post(memory, **options)
+        assert ("content-type", "application/problem+json") in refusal.headers
+        assert refusal.status == json.loads(refusal.body)["status"] == status
+    held.go.set()
+    await first
 
 
 async def test_one_key_of_another_user_is_separate(memory):

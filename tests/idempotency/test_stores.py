@@ -30,10 +30,11 @@ from tests.idempotency.support import (
     notes,
     own_schema,
     post,
+    renewal,
 )
 from tests.support.postgres import Relay
 from tests.support.services import connect, split_schema
-from tests.support.waiting import PATIENCE_S, until
+from tests.support.waiting import PATIENCE_S
 
 
 @pytest.fixture
@@ -46,24 +47,15 @@ def own_connection(store, request):
         yield db
 
 
-async def renewal(store, clock, key="k"):
-    """Move the clock, and wait for the claim to be renewed at the new time."""
-    clock.advance(100)
-
-    async def is_renewed():
-        return (await store.read(RecordId("ann", key))).record.renewed_at == clock.now()
-
-    await until(is_renewed, "a renewal")
-
-
 async def test_sixty_copies_on_a_pool_of_ten_make_one_row(postgres):
     answers = await asyncio.gather(*(post(postgres, wait=60) for _ in range(60)))
     assert sorted(map(marks, answers)) == ["201 replayed"] * 59 + ["201 stored"]
     assert await notes(postgres) == ["hi"]
 
 
-async def test_twenty_takeovers_have_one_winner_and_the_old_commit_fails(postgres, clock):
-    held = Held(writes_first=True)
+@pytest.mark.parametrize("early", [True, False], ids=["its session is ended", "its token is old"])
+async def test_twenty_takeovers_have_one_winner_and_the_old_commit_fails(postgres, clock, early):
+    held = Held(writes_first=early)
     old = await held.start(postgres, lease=600)
     clock.advance(601)
     answers = await asyncio.gather(*(post(postgres, wait=60) for _ in range(20)))
@@ -177,9 +169,9 @@ async def test_a_deferred_constraint_that_fails_is_answered_500(store):
     assert await notes(store) == ["hi"]
 
 
-async def test_a_rollback_by_a_cursor_of_ones_own_is_noticed(postgres):
+async def test_a_rollback_through_libpq_itself_is_noticed(postgres):
     async def handler(request):
-        await request.run(lambda db: psycopg.Cursor(db).execute("ROLLBACK"))
+        await request.run(lambda db: db.pgconn.exec_(b"ROLLBACK"))
         await request.run(add_note)
         return Answer(201)
 
@@ -317,5 +309,7 @@ def test_a_store_must_be_named_once_and_properly(memory):
         with pytest.raises(InvalidOptionError) as raised:
             IdempotencyMiddleware(None, owner=str, **options)
         assert "secret" not in str(raised.value)
+    with pytest.raises(TypeError, match="owner"):
+        IdempotencyMiddleware(None, store=memory)
     with pytest.raises(InvalidOptionError, match="path of a file"):
         SqliteIdempotencyStore(":memory:")

@@ -13,10 +13,7 @@ import flask
 import pytest
 
 from outlast.idempotency import IdempotencyWsgiMiddleware, current_request
-from outlast.idempotency.contract import RecordId
-from tests.idempotency.support import add_note, marks, notes
-
-ID = RecordId("ann", "k")
+from tests.idempotency.support import ID, add_note, marks, notes
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from outlast.idempotency._asgi import IdempotencyMiddleware
 from outlast.idempotency._current import CurrentRequest, current_request, request_connection
-from outlast.idempotency._flow import handle_idempotent
+from outlast.idempotency._direct import handle_idempotent
 from outlast.idempotency._orms import django_atomic, sqlalchemy_session
 from outlast.idempotency._sqlite import MemoryIdempotencyStore, SqliteIdempotencyStore
 from outlast.idempotency._wsgi import IdempotencyWsgiMiddleware

@@ -1,14 +1,16 @@
 """`IdempotencyMiddleware`: the flow, between an ASGI server and its app."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any, TypeAlias
 
+from outlast.idempotency import rules
 from outlast.idempotency._current import handling
 from outlast.idempotency._flow import Attempt, identify
 from outlast.idempotency._middleware import Gathered, Middleware
-from outlast.idempotency.contract import Answer, Headers, Request
+from outlast.idempotency.contract import Answer, HandlerError, Headers, Request
 
 Message: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
@@ -24,6 +26,8 @@ class IdempotencyMiddleware(Middleware[Callable[[Any, Any, Any], Awaitable[None]
 
     `owner(scope)`, which may be async, says whose key it is. Give `url` or `store`.
     """
+
+    _awaits_owner = True
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -57,14 +61,20 @@ class IdempotencyMiddleware(Middleware[Callable[[Any, Any, Any], Awaitable[None]
         scope["extensions"] = {
             name: each for name, each in offered if not name.startswith("http.response.")
         }
-        limit = self._settings.max_answer_bytes
-        return await self._run(_Holding(admitted, receive, send, body, limit), scope)
+        limit, outer = self._settings.max_answer_bytes, scope.get("app")
+
+        def hides_breaks() -> bool:
+            mounted = scope.get("app")  # Starlette notes each app there that the request enters
+            return _hides_breaks(self.app) or (mounted is not outer and _hides_breaks(mounted))
+
+        return await self._run(_Holding(admitted, receive, send, body, limit, hides_breaks), scope)
 
     async def _run(self, passage: "_Passage", scope: Message) -> None:
         attempt = passage.attempt
         try:
             with handling(attempt.request):
                 await self.app(scope, passage.receive, passage.send)
+            await passage.after_return()
         except BaseException as error:
             if instead := await attempt.abandon(error):
                 await _send(instead, passage.to_client)
@@ -102,18 +112,29 @@ class _Passage:
             raise _Overruled
         await self.to_client(message)
 
+    async def after_return(self) -> None:
+        """The app has returned without an error."""
+
 
 class _Holding(_Passage):
     """For a request with a key: its answer is held back until it is whole and committed."""
 
     def __init__(
-        self, attempt: Attempt, receive: Receive, send: Send, body: bytes, limit: int
+        self,
+        attempt: Attempt,
+        receive: Receive,
+        send: Send,
+        body: bytes,
+        limit: int,
+        hides_breaks: Callable[[], bool],
     ) -> None:
         super().__init__(attempt, receive, send)
         self._unread: bytes | None = body
         self._start: Message = {}
         self._body = Gathered(limit)
         self._answered = asyncio.Event()
+        self._hides_breaks = hides_breaks
+        self._unconfirmed: Answer | None = None
 
     async def receive(self) -> Message:
         if self._unread is not None:
@@ -127,21 +148,52 @@ class _Holding(_Passage):
         if self.attempt.work.is_over:
             raise _Overruled
         if message["type"] == "http.response.start":
+            if self._start:
+                raise HandlerError("The app began a second answer, so its work was rolled back.")
             self._start = message
         elif message["type"] == "http.response.body":
             self._body.add(message.get("body", b""))
             if not (message.get("more_body") and self._body.room):
-                await self._finish()
+                headers = _decoded(self._start.get("headers", ()))
+                answer = Answer(self._start["status"], headers, bytes(self._body))
+                if self._body.room and _may_be_cut_short(answer) and self._hides_breaks():
+                    self._unconfirmed = answer
+                else:
+                    await self._finish(answer)
 
-    async def _finish(self) -> None:
-        headers = _decoded(self._start.get("headers", ()))
+    async def after_return(self) -> None:
+        if self._unconfirmed is not None:
+            await self._finish(self._unconfirmed)
+
+    async def _finish(self, answer: Answer) -> None:
         try:
-            answer = Answer(self._start["status"], headers, bytes(self._body))
-            await _send(await self.attempt.finish(answer), self.to_client)
+            answer = await self.attempt.finish(answer)
+            # Some servers raise if the client has gone. That would skip background tasks for good.
+            with contextlib.suppress(OSError):
+                await _send(answer, self.to_client)
         finally:
             self._answered.set()
         if self.attempt.is_overruled:
             raise _Overruled
+
+
+def _may_be_cut_short(answer: Answer) -> bool:
+    has_body = answer.status not in (204, 304)
+    return has_body and rules.declared_length(answer.headers) != len(answer.body)
+
+
+def _hides_breaks(app: object) -> bool:
+    """Whether Starlette's `BaseHTTPMiddleware` is among its layers.
+
+    That ends a broken stream as if it were whole, and raises the error only afterwards.
+    """
+    seen = set()
+    while app is not None and id(app) not in seen:
+        if hasattr(app, "dispatch_func"):
+            return True
+        seen.add(id(app))
+        app = getattr(app, "middleware_stack", None) or getattr(app, "app", None)
+    return False
 
 
 async def _read(receive: Receive, limit: int) -> bytes | None:

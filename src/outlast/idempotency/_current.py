@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
-from outlast._model.errors import StoreError
+from outlast._model.errors import StoreError, StoreUnavailableError
 from outlast._model.limits import check_name
-from outlast.idempotency._waiting import running_loop
+from outlast.idempotency._waiting import keeping_a_thread, running_loop
 from outlast.idempotency.contract import HandlerError, IdempotencyStore, RecordId, Transaction
 
 P = ParamSpec("P")
@@ -20,14 +20,25 @@ TOO_LATE = (
     "background task, needs a connection of its own."
 )
 
+
+class Claim(NamedTuple):
+    id: RecordId
+    token: str
+
+
 _current: ContextVar["CurrentRequest"] = ContextVar("outlast_request")
+# Whose transaction a store is asked to begin, so that it can end it if the claim is taken over.
+beginning_for: ContextVar[Claim | None] = ContextVar("outlast_claim", default=None)
 
 
 class Work:
     """A request's transaction, begun when it is first asked for, and what goes into its commit."""
 
-    def __init__(self, store: IdempotencyStore, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, store: IdempotencyStore, loop: asyncio.AbstractEventLoop, claim: Claim | None
+    ) -> None:
         self.loop = loop
+        self.claim = claim
         self.subject: str | None = None
         self.deleted: list[str] = []
         self.after_commit: list[Callable[[], object]] = []
@@ -40,7 +51,7 @@ class Work:
 
     @property
     def is_used(self) -> bool:
-        return self._beginning is not None or bool(self.deleted)
+        return self._beginning is not None or self.failure is not None or bool(self.deleted)
 
     def require_open(self) -> None:
         if self.is_over:
@@ -58,6 +69,14 @@ class Work:
             raise self.failure or HandlerError(TOO_LATE)
         return self.transaction
 
+    async def join_for_a_thread(self) -> Transaction:
+        try:
+            with keeping_a_thread():
+                return await self.join()
+        except StoreUnavailableError as error:
+            self.failure = error
+            raise
+
     async def end(self) -> None:
         """From here on `transaction` does not change."""
         self.is_over = True
@@ -65,6 +84,7 @@ class Work:
             await asyncio.wait([self._beginning])
 
     async def _begin(self) -> None:
+        beginning_for.set(self.claim)
         try:
             self.transaction = await self._store.begin()
         except StoreError as error:
@@ -74,9 +94,9 @@ class Work:
 class CurrentRequest:
     """`key` and `owner` are None for a request without a key. `written_at` is in UTC."""
 
-    def __init__(self, work: Work, id: RecordId | None, written_at: datetime) -> None:
-        self.owner = id.owner if id else None
-        self.key = id.key if id else None
+    def __init__(self, work: Work, written_at: datetime) -> None:
+        self.owner = work.claim.id.owner if work.claim else None
+        self.key = work.claim.id.key if work.claim else None
         self.written_at = written_at
         self._work = work
 
@@ -91,7 +111,8 @@ class CurrentRequest:
                 "connection() would block the event loop. In an async handler, use "
                 "`await current_request().run(function)`."
             )
-        return asyncio.run_coroutine_threadsafe(work.join(), work.loop).result().connection
+        joined = asyncio.run_coroutine_threadsafe(work.join_for_a_thread(), work.loop)
+        return joined.result().connection
 
     async def connect(self) -> Any:
         """The same connection, waited for without a thread. Its own methods still block."""
@@ -159,3 +180,13 @@ def handling(request: CurrentRequest) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def refusing(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: object, **_options: object) -> NoReturn:
+        raise HandlerError(
+            f"A handler cannot use {what}. The transaction commits together with the answer: "
+            "answer to commit, raise to roll back, and use a savepoint to undo a part."
+        ) from None
+
+    return refuse

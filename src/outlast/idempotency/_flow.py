@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias, Unpack
+from typing import TypeAlias
 from uuid import UUID
 
 from outlast._model.errors import (
@@ -16,8 +15,8 @@ from outlast._model.errors import (
 )
 from outlast._model.limits import check_name
 from outlast.idempotency import rules
-from outlast.idempotency._current import CurrentRequest, Work, handling
-from outlast.idempotency._settings import Options, Settings
+from outlast.idempotency._current import Claim, CurrentRequest, Work
+from outlast.idempotency._settings import Settings
 from outlast.idempotency.contract import (
     Answer,
     HandlerError,
@@ -38,43 +37,6 @@ _RENEWALS_PER_LEASE = 4
 _PASSING = (StoreUnavailableError, StoreFullError, CommitUnknownError)
 
 logger = logging.getLogger("outlast")
-
-
-class Claim(NamedTuple):
-    id: RecordId
-    token: str
-
-
-async def handle_idempotent(
-    request: Request,
-    handler: Callable[[CurrentRequest], Awaitable[Answer]],
-    *,
-    store: IdempotencyStore,
-    owner: Owner,
-    required: bool = False,
-    **options: Unpack[Options],
-) -> Answer:
-    """Answer `request`, committing the work of `handler` at most once for its owner and key."""
-    flow = Flow(store, Settings(options))
-    key = screen(request.method, request.headers, required)
-    if isinstance(key, Answer):
-        return key
-    if key is None:
-        attempt = flow.without_key(request.headers, asyncio.get_running_loop())
-    else:
-        id = identify(owner, key)
-        admitted = id if isinstance(id, Answer) else await flow.admit(request, id)
-        if isinstance(admitted, Answer):
-            return admitted
-        attempt = admitted
-    try:
-        with handling(attempt.request):
-            answer = await handler(attempt.request)
-    except BaseException as error:
-        if instead := await attempt.abandon(error):
-            return instead
-        raise
-    return await attempt.finish(answer)
 
 
 def screen(method: str, headers: Headers, required: bool) -> str | Answer | None:
@@ -179,9 +141,9 @@ class Attempt:
         headers: Headers,
         arrived_at: float,
     ) -> None:
-        self.work = Work(flow.store, loop)
+        self.work = Work(flow.store, loop, claim)
         written_at = rules.written_at(rules.header(headers, "written-at"), arrived_at)
-        self.request = CurrentRequest(self.work, claim.id if claim else None, written_at)
+        self.request = CurrentRequest(self.work, written_at)
         self.is_overruled = False  # whether another answer took the place of the handler's
         self._flow = flow
         self._claim = claim
@@ -215,6 +177,7 @@ class Attempt:
         settings = self._flow.settings
         try:
             await self.work.end()
+            has_work = self.work.is_used or self.work.subject is not None
             if self.work.failure is not None:
                 instead = self._unavailable(self.work.failure)
             elif self._claim and len(answer.body) > settings.max_answer_bytes:
@@ -224,7 +187,7 @@ class Attempt:
                     f"{settings.max_answer_bytes:,}",
                 )
                 instead = self._overrule(rules.ANSWER_TOO_LARGE)
-            elif not settings.store_if(answer.status):
+            elif not rules.is_kept(answer.status, has_work=has_work, store_if=settings.store_if):
                 instead = rules.unmarked(answer) if self._claim else answer
             else:
                 await self._commit(answer)
@@ -232,10 +195,7 @@ class Attempt:
         except rules.ClaimLost:
             instead = self._overrule(rules.IN_PROGRESS)
         except _PASSING as error:
-            left = await self._undo()
-            if left and self._claim and left.token == self._claim.token:  # so it did commit
-                return await self._committed(answer)
-            return self._unavailable(error)
+            return await self._after_failed_commit(answer, error)
         except (StoreError, HandlerError) as error:
             logger.error("A request was rolled back and is answered 500. %s", error)
             instead = self._overrule(rules.NOT_COMMITTED)
@@ -244,6 +204,17 @@ class Attempt:
             raise
         await self._undo()
         return instead
+
+    async def _after_failed_commit(self, answer: Answer, error: StoreError) -> Answer:
+        left = await self._undo()
+        if left and self._claim:
+            if left.token == self._claim.token:  # so it did commit
+                return await self._committed(answer)
+            return self._overrule(rules.IN_PROGRESS)
+        if self._claim is None and isinstance(error, CommitUnknownError):
+            logger.error("A request without an Idempotency-Key is answered 500. %s", error)
+            return self._overrule(rules.OUTCOME_UNKNOWN)
+        return self._unavailable(error)
 
     async def _commit(self, answer: Answer) -> None:
         work, store = self.work, self._flow.store

@@ -13,6 +13,8 @@ App = TypeVar("App")
 
 
 class Middleware(Generic[App]):
+    _awaits_owner = False
+
     def __init__(
         self,
         app: App,
@@ -24,8 +26,10 @@ class Middleware(Generic[App]):
         skip: Callable[[Any], bool] = lambda _: False,
         **options: Unpack[Options],
     ) -> None:
-        check_function(owner, "owner")
+        check_function(owner, "owner", may_be_async=self._awaits_owner)
         check_function(skip, "skip")
+        if not isinstance(required, bool):
+            check_function(required, "required")
         self.app = app
         self.store = choose_store(url, store)
         self._owns_store = store is None
@@ -50,14 +54,9 @@ class Middleware(Generic[App]):
         required = self._required(scope) if callable(self._required) else self._required
         key = screen(method, headers, required)
         limit = self._settings.max_body_bytes
-        if isinstance(key, str) and (declared_length(headers) or 0) > limit:
+        if isinstance(key, str) and (rules.declared_length(headers) or 0) > limit:
             return rules.body_too_large(limit)
         return key
-
-
-def declared_length(headers: Headers) -> int | None:
-    text = rules.header(headers, "content-length") or ""
-    return int(text[:100]) if text.isascii() and text.isdigit() else None
 
 
 class Gathered:

@@ -15,7 +15,16 @@ import outlast.stores.postgres  # noqa: F401  (it says what to install if psycop
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.limits import check_count, check_name
 from outlast.idempotency import _rows
-from outlast.idempotency._postgres_lines import LentPostgres, Line, Lines, Step, send
+from outlast.idempotency._current import Claim, beginning_for
+from outlast.idempotency._postgres_lines import (
+    LentPostgres,
+    Line,
+    Lines,
+    Step,
+    evict,
+    marking,
+    send,
+)
 from outlast.idempotency.contract import (
     PURGED_PER_CLAIM,
     HandlerError,
@@ -103,7 +112,9 @@ _TOMBSTONE = command(
 )
 _PURGE = command(
     """DELETE FROM @outlast_idempotency WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM @outlast_idempotency WHERE expires_at <= $1::float8
+        SELECT ctid FROM @outlast_idempotency r WHERE expires_at <= $1::float8
+            AND NOT (state = 'claimed' AND EXISTS (SELECT FROM @outlast_idempotency_renewals n
+                WHERE n.token = r.token AND until > $1::float8))
         ORDER BY expires_at LIMIT $2::integer FOR UPDATE SKIP LOCKED)) RETURNING 1"""
 )
 _RENEW = command(
@@ -209,6 +220,8 @@ class PostgresIdempotencyStore(IdempotencyStore):
             values: tuple[object, ...] = (*id, *fields, None if body is None else body.hex())
             writes.append((_PUT, *values))
         _commit(link, *writes)
+        if before and after and before.state == "claimed" and before.token != after.token:
+            evict(link, Claim(id, before.token))
         return Seen(after, now)
 
     def _connect(self) -> Link:
@@ -258,7 +271,10 @@ class _PostgresTransaction(Transaction):
         self._is_over = False
 
     def open(self, link: Link) -> None:
-        send(link, *_LEND, *([(_END_WITH_CLIENT,)] if link.can_check_client else []))
+        steps: list[Step] = [*_LEND, *([(_END_WITH_CLIENT,)] if link.can_check_client else [])]
+        if claim := beginning_for.get():
+            steps.append(marking(link, claim))
+        send(link, *steps)
         self.connection, self._link = LentPostgres(link), link
 
     async def run(self, work: Callable[[Any], T]) -> T:
@@ -296,8 +312,8 @@ class _PostgresTransaction(Transaction):
                 raise Lost("it broke during a request")
             if send(link, (_IS_THE_SAME,), *_TAKE_BACK)[0] != [(True,)]:
                 raise HandlerError(
-                    "The handler ended its transaction with a cursor of its own making, so what "
-                    "it committed is there without a stored answer. Leave COMMIT and ROLLBACK out."
+                    "The handler ended its transaction, so what it committed is there without a "
+                    "stored answer. Leave out COMMIT, ROLLBACK and RESET ALL."
                 )
             tombstones: list[Step] = [(_TOMBSTONE, list(deleted))] if deleted else []
             if change is None:

@@ -1,26 +1,39 @@
 """The connections of a PostgreSQL idempotency store, and the guarded one that a handler gets."""
 
 import contextlib
+import inspect
+import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import psycopg
+
 from outlast._model.durations import format_seconds
-from outlast._model.errors import StoreUnavailableError
-from outlast.idempotency._current import TOO_LATE
-from outlast.idempotency._sqlite_guard import refusing
+from outlast._model.errors import StoreUnavailableError, WorkflowCodeError
+from outlast.idempotency._current import TOO_LATE, Claim, refusing
 from outlast.idempotency._waiting import Clerk, Gate
 from outlast.idempotency.contract import HandlerError
-from outlast.stores.postgres.address import Address
+from outlast.stores.postgres.address import Address, digest
 from outlast.stores.postgres.errors import Lost, Refused, explain
 from outlast.stores.postgres.guard import GuardedConnection, GuardedCursor
 from outlast.stores.postgres.link import Call, Link
 from outlast.stores.postgres.pool import roll_back
-from outlast.stores.postgres.statements import Row, Statement
+from outlast.stores.postgres.statements import Row, Statement, command
 
 T = TypeVar("T")
 
 Step = tuple[Statement, *tuple[object, ...]]
+
+# An advisory lock would mark a transaction too, but taking it would fix the isolation level.
+_MARK = command("SET LOCAL application_name = $1")
+_ROOM_FOR_NAME = 45  # beside the mark, in the 63 characters that the server keeps
+_EVICT = command(
+    """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND right(application_name, length($1::text)) = $1::text"""
+)
+
+logger = logging.getLogger("outlast")
 
 
 def send(link: Link, *steps: Step) -> Sequence[list[Row]]:
@@ -28,6 +41,24 @@ def send(link: Link, *steps: Step) -> Sequence[list[Row]]:
     calls = [Call(step[0], step[1:], []) for step in steps]
     link.exchange(calls)
     return [call.rows for call in calls]
+
+
+def marking(link: Link, claim: Claim) -> Step:
+    """The step by which `evict` can find the transaction of that claim's holder."""
+    name = link.connection.info.parameter_status("application_name") or ""
+    return _MARK, name[:_ROOM_FOR_NAME] + _mark_of(link, claim)
+
+
+def evict(link: Link, claim: Claim) -> None:
+    """End the transaction of a claim that was taken over. It can only hold up its successor."""
+    try:
+        link.ask(_EVICT, _mark_of(link, claim))
+    except (Refused, Lost) as error:
+        logger.warning("A request that was taken over may still hold locks: %s.", error)
+
+
+def _mark_of(link: Link, claim: Claim) -> str:
+    return f" #{digest(link.address.schema, *claim.id, claim.token, size=8).hex()}"
 
 
 class Line:
@@ -120,6 +151,17 @@ class _Turn:
         self.lock.release()
 
 
+class _Cursor(GuardedCursor):
+    @contextlib.contextmanager
+    def _guarding(self, query: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(super()._guarding(query))
+            except WorkflowCodeError:
+                refusing("COMMIT, ROLLBACK or their like")()
+            yield
+
+
 class LentPostgres(GuardedConnection):
     """One request's view of a pooled connection, so that whoever keeps it cannot reach the next."""
 
@@ -132,7 +174,7 @@ class LentPostgres(GuardedConnection):
         super().__init__(link.connection.pgconn)
         self._turn = _Turn()
         self.lock: Any = self._turn
-        self.cursor_factory = GuardedCursor
+        self.cursor_factory = _Cursor
         self.prepare_threshold = None
         self.is_lent = True
 
@@ -140,6 +182,15 @@ class LentPostgres(GuardedConnection):
         if self._turn.is_over:  # the lock would say so too, but only if the link is still open
             raise HandlerError(TOO_LATE)
         return super().cursor(*args, **options)
+
+    def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
+        """Every kind of cursor passes here, with its statement among the arguments of `gen`."""
+        given = inspect.getgeneratorlocals(gen) if inspect.isgenerator(gen) else {}
+        cursor = given.get("self")
+        if isinstance(cursor, psycopg.Cursor) and not isinstance(cursor, _Cursor):
+            with _Cursor(self)._guarding(given.get("query") or given.get("statement") or ""):
+                pass
+        return super().wait(gen, *args, **options)
 
     def __del__(self, *_: object) -> None:
         """The link closes the connection, so there is nothing to warn of."""

@@ -1,5 +1,6 @@
 """The options that `handle_idempotent` and both middlewares share, checked once."""
 
+import inspect
 import os
 import secrets
 import time
@@ -53,9 +54,12 @@ def _above_zero(value: Duration, what: str) -> float:
     return seconds
 
 
-def check_function(value: object, what: str) -> None:
+def check_function(value: object, what: str, *, may_be_async: bool = False) -> None:
     if not callable(value):
         raise InvalidOptionError(f"{what} is a {type(value).__name__}. Give a function.")
+    is_async = any(map(inspect.iscoroutinefunction, (value, type(value).__call__)))
+    if is_async and not may_be_async:  # what it gave would always count as true
+        raise InvalidOptionError(f"{what} is async. Give a plain function.")
 
 
 def choose_store(

@@ -10,8 +10,9 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,6 +20,7 @@ from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
 from outlast._model.limits import check_count, check_name
 from outlast.idempotency import _rows
+from outlast.idempotency._sqlite_desk import HAS_TABLES, WRITE, Desk
 from outlast.idempotency._sqlite_guard import LentSqlite
 from outlast.idempotency._waiting import Clerk, Gate
 from outlast.idempotency.contract import (
@@ -36,76 +38,14 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_S = 0.001
 _LONGEST_PAUSE_S = 0.02
-_WRITE = "BEGIN IMMEDIATE"
 _GO_ON = "SELECT 1"  # in the place of a BEGIN, for a transaction that is open
 
-_HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_idempotency_schema'"
-_TABLES = (
-    """CREATE TABLE outlast_idempotency (
-        owner TEXT NOT NULL, key TEXT NOT NULL, state TEXT NOT NULL, fingerprint TEXT NOT NULL,
-        token TEXT NOT NULL, renewed_at REAL NOT NULL, lease_s REAL NOT NULL,
-        expires_at REAL NOT NULL, subject TEXT, status INTEGER, headers TEXT, body BLOB,
-        PRIMARY KEY (owner, key)
-    )""",
-    "CREATE INDEX outlast_idempotency_expiry ON outlast_idempotency (expires_at)",
-    """CREATE INDEX outlast_idempotency_subject
-        ON outlast_idempotency (subject) WHERE subject IS NOT NULL""",
-    f"CREATE TABLE outlast_idempotency_schema AS SELECT {_rows.VERSION} AS version",
-)
-_RENEWALS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-    CREATE TABLE IF NOT EXISTS renewals (token TEXT PRIMARY KEY, at REAL, until REAL);
-    CREATE INDEX IF NOT EXISTS renewals_until ON renewals (until)"""
 _READ = f"SELECT {_rows.COLUMNS} FROM main.outlast_idempotency WHERE owner = ? AND key = ?"
 _PUT = f"REPLACE INTO main.outlast_idempotency (owner, key, {_rows.COLUMNS}) VALUES (?{',?' * 11})"
 _REMOVE = "DELETE FROM main.outlast_idempotency WHERE owner = ? AND key = ?"
 _TOMBSTONE = f"UPDATE main.outlast_idempotency SET {_rows.ERASE} WHERE subject = ?"
-_PURGE = """DELETE FROM main.outlast_idempotency WHERE rowid IN
-    (SELECT rowid FROM main.outlast_idempotency WHERE expires_at <= ? LIMIT ?)"""
-
-
-class _Desk:
-    """A thread and its connections, each opened when it is needed and again if it was closed."""
-
-    def __init__(self, uri: str, renewals_uri: str, where: str, clerk: Clerk) -> None:
-        self.clerk = clerk
-        self.connections: dict[str, sqlite3.Connection] = {}
-        self._uri, self._renewals_uri, self._where = uri, renewals_uri, where
-
-    def records(self) -> sqlite3.Connection:
-        return self._open(self._uri, self._prepare)
-
-    def renewals(self) -> sqlite3.Connection:
-        return self._open(self._renewals_uri, lambda db: db.executescript(_RENEWALS))
-
-    def hang_up(self) -> None:
-        while self.connections:
-            self.connections.popitem()[1].close()
-
-    def _open(
-        self, uri: str, prepare: Callable[[sqlite3.Connection], object]
-    ) -> sqlite3.Connection:
-        with contextlib.suppress(KeyError, sqlite3.ProgrammingError):
-            self.connections[uri].cursor()
-            return self.connections[uri]
-        db = connect(uri, self._where)
-        try:
-            prepare(db)
-        except BaseException:
-            db.close()
-            raise
-        self.connections[uri] = db
-        return db
-
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        db.executescript(f"PRAGMA journal_mode = WAL; {DURABLE}")
-        if not db.execute(_HAS_TABLES).fetchall():
-            db.execute(_WRITE)
-            if not db.execute(_HAS_TABLES).fetchall():
-                for statement in _TABLES:
-                    db.execute(statement)
-            db.execute("COMMIT")
-        versions = db.execute("SELECT version FROM outlast_idempotency_schema").fetchall()
-        _rows.check_version(versions, self._where)
+_EXPIRED = "SELECT owner, key, state, token FROM main.outlast_idempotency WHERE expires_at <= ?"
+_IS_RENEWED = "SELECT 1 FROM renewals WHERE token = ? AND until > ?"
 
 
 class _Sqlite(IdempotencyStore):
@@ -120,9 +60,9 @@ class _Sqlite(IdempotencyStore):
     ) -> None:
         self._uri, self._where, self._clock = uris[0], where, clock
         self._timeout_s = to_seconds(timeout, "timeout")
-        self._writer = _Desk(*uris, where, Clerk(threaded=threaded))
+        self._writer = Desk(*uris, where, Clerk(threaded=threaded))
         # In memory a read would lock a commit out, so there they take turns.
-        self._reader = _Desk(*uris, where, Clerk(threaded=True) if threaded else self._writer.clerk)
+        self._reader = Desk(*uris, where, Clerk(threaded=True) if threaded else self._writer.clerk)
         self._gate = Gate(1)
 
     def local_time(self) -> float:
@@ -142,7 +82,7 @@ class _Sqlite(IdempotencyStore):
             db.execute("REPLACE INTO renewals VALUES (?, ?, ?)", (token, now, now + lease_s))
 
         desk = self._reader
-        await self._patiently(desk, lambda: self._commit(desk.renewals(), renew, _WRITE))
+        await self._patiently(desk, lambda: self._commit(desk.renewals(), renew, WRITE))
 
     async def begin(self) -> Transaction:
         await self._enter()
@@ -156,19 +96,19 @@ class _Sqlite(IdempotencyStore):
 
     async def purge(self, limit: int = 1_000) -> int:
         check_count(limit, "limit")
-        return await self._write(lambda db: db.execute(_PURGE, (self._clock(), limit)).rowcount)
+        return await self._write(lambda db: self._purge(db, self._clock(), limit))
 
     def mark_deleted(self, connection: sqlite3.Connection, subject: str) -> None:
         """As `current_request().deleted(subject)`, in a transaction of your own."""
         subject = check_name(subject, "subject")
-        if connection.execute(_HAS_TABLES).fetchall():
+        if connection.execute(HAS_TABLES).fetchall():
             connection.execute(_TOMBSTONE, (subject,))
 
     def close(self) -> None:
         for desk in (self._reader, self._writer):
             desk.clerk.close(desk.hang_up)
 
-    def _look(self, desk: _Desk, db: sqlite3.Connection, id: RecordId) -> Seen:
+    def _look(self, desk: Desk, db: sqlite3.Connection, id: RecordId) -> Seen:
         rows = db.execute(_READ, id).fetchall()
         record = _rows.from_row(rows[0]) if rows else None
         if record is not None and record.state == "claimed":
@@ -186,9 +126,21 @@ class _Sqlite(IdempotencyStore):
             db.execute(_REMOVE, id)
         elif after is not before:
             if after.state == "claimed":
-                db.execute(_PURGE, (now, PURGED_PER_CLAIM))
+                self._purge(db, now, PURGED_PER_CLAIM)
             db.execute(_PUT, (*id, *_rows.to_row(after)))
         return Seen(after, now)
+
+    def _purge(self, db: sqlite3.Connection, now: float, limit: int) -> int:
+        renewals = self._writer.renewals()
+        with contextlib.closing(db.execute(_EXPIRED, (now,))) as expired:
+            unheld = (
+                (owner, key)
+                for owner, key, state, token in expired
+                if state != "claimed" or not renewals.execute(_IS_RENEWED, (token, now)).fetchall()
+            )
+            ids = list(islice(unheld, limit))
+        db.executemany(_REMOVE, ids)
+        return len(ids)
 
     def _commit(
         self, db: sqlite3.Connection, work: Callable[[sqlite3.Connection], T], begin: str
@@ -197,14 +149,9 @@ class _Sqlite(IdempotencyStore):
 
     async def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         desk = self._writer
-        async with self._turn_to_write():
-            return await self._patiently(desk, lambda: self._commit(desk.records(), work, _WRITE))
-
-    @contextlib.asynccontextmanager
-    async def _turn_to_write(self) -> AsyncIterator[None]:
         await self._enter()
         try:
-            yield
+            return await self._patiently(desk, lambda: self._commit(desk.records(), work, WRITE))
         finally:
             self._gate.leave()
 
@@ -214,7 +161,7 @@ class _Sqlite(IdempotencyStore):
         except TimeoutError:
             raise self._too_busy() from None
 
-    async def _patiently(self, desk: _Desk, job: Callable[[], T]) -> T:
+    async def _patiently(self, desk: Desk, job: Callable[[], T]) -> T:
         """Repeat `job` while others hold a lock. The thread is free in between."""
         waited_s, pause_s = 0.0, _FIRST_PAUSE_S
         while True:
@@ -251,10 +198,11 @@ class _SqliteTransaction(Transaction):
     def open(self) -> None:
         store = self._store
         store._writer.records()
+        store._writer.renewals()  # now, since the commit could not wait for another's setting it up
         self._close()
         db = connect(store._uri, store._where, factory=LentSqlite)
         self.connection = self._db = cast(LentSqlite, db)
-        db.cursor().executescript(f"{DURABLE}; PRAGMA foreign_keys = ON; {_WRITE}")
+        db.cursor().executescript(f"{DURABLE}; PRAGMA foreign_keys = ON; {WRITE}")
         self._db._lend()
 
     async def run(self, work: Callable[[Any], T]) -> T:

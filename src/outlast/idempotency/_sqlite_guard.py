@@ -5,29 +5,18 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 from weakref import WeakSet
 
-from outlast.idempotency._current import TOO_LATE
+from outlast.idempotency._current import TOO_LATE, refusing
 from outlast.idempotency.contract import HandlerError
 from outlast.stores.sqlite.connection import read_plainly
 
-HOW_IT_ENDS = (
-    "The transaction commits together with the answer: answer to commit, raise to roll back, and "
-    "use a savepoint to undo a part."
-)
 _ROLLED_BACK = (
     "A statement rolled the whole transaction back, as ON CONFLICT ROLLBACK does. Use ABORT if you "
     "mean to go on after the error."
 )
 _STEPPING = ("execute", "executemany", "executescript", "fetchone", "fetchmany", "fetchall")
-
-
-def refusing(what: str) -> Callable[..., NoReturn]:
-    def refuse(*_args: object, **_options: object) -> NoReturn:
-        raise HandlerError(f"A handler cannot use {what}. {HOW_IT_ENDS}")
-
-    return refuse
 
 
 class LentSqlite(sqlite3.Connection):

@@ -4,15 +4,20 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from outlast._model.errors import StoreError
+from outlast._model.errors import StoreError, StoreUnavailableError
 
 T = TypeVar("T")
+
+MOST_WAITING_THREADS = 1_000
+
+_waiting_threads: set[object] = set()
 
 
 class Gate:
@@ -64,6 +69,31 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+@contextlib.contextmanager
+def keeping_a_thread() -> Iterator[None]:
+    """Around a wait on the event loop for which a handler's thread is blocked.
+
+    FastAPI has 40 threads, by anyio's limiter. If waiters had them all, the request that they wait
+    for could not get one to finish its answer. So the limit is higher by one for each waiter.
+    """
+    if len(_waiting_threads) >= MOST_WAITING_THREADS:
+        raise StoreUnavailableError(
+            f"{MOST_WAITING_THREADS:,} threads are already waiting in connection(). Keep "
+            "transactions short, or wait without a thread, by Depends(request_connection)."
+        )
+    anyio = sys.modules.get("anyio.to_thread")
+    limiter = anyio.current_default_thread_limiter() if anyio else None
+    _waiting_threads.add(waiter := object())
+    if limiter is not None:
+        limiter.total_tokens += 1
+    try:
+        yield
+    finally:
+        _waiting_threads.remove(waiter)
+        if limiter is not None:
+            limiter.total_tokens -= 1
 
 
 def _wake(turn: asyncio.Future[None]) -> None:

@@ -10,6 +10,7 @@ import io
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
 from http.client import responses
 from itertools import chain
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from outlast.idempotency import rules
 from outlast.idempotency._current import handling
 from outlast.idempotency._flow import Attempt, identify
-from outlast.idempotency._middleware import Gathered, Middleware, declared_length
+from outlast.idempotency._middleware import Gathered, Middleware
 from outlast.idempotency.contract import Answer, HandlerError, Headers, Request
 
 T = TypeVar("T")
@@ -47,8 +48,11 @@ class _LoopThread:
                 self._running = os.getpid(), loop, thread
             return self._running[1]
 
+    def start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop())
+
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(coroutine, self.loop()).result()
+        return self.start(coroutine).result()
 
     def close(self) -> None:
         with self._lock:
@@ -102,7 +106,7 @@ class IdempotencyWsgiMiddleware(Middleware[WSGIApplication]):
             return _send(instead, start_response)
 
     def _admit(self, environ: WSGIEnvironment, headers: Headers, key: str) -> Attempt | Answer:
-        body = _read(environ, declared_length(headers), self._settings.max_body_bytes)
+        body = _read(environ, rules.declared_length(headers), self._settings.max_body_bytes)
         if body is None:
             return rules.BODY_INCOMPLETE
         environ["CONTENT_LENGTH"], environ["wsgi.input"] = str(len(body)), io.BytesIO(body)
@@ -114,7 +118,17 @@ class IdempotencyWsgiMiddleware(Middleware[WSGIApplication]):
         path = raw_path.encode("latin-1").decode(errors="surrogateescape")
         query = environ.get("QUERY_STRING", "")
         request = Request(environ["REQUEST_METHOD"], path, query, headers, body)
-        return self._thread.run(self._flow.admit(request, id))
+        admission = self._thread.start(self._flow.admit(request, id))
+        try:
+            return admission.result()
+        except BaseException:  # such as a timeout, by a signal or from gevent
+            admission.add_done_callback(self._abandon)
+            raise
+
+    def _abandon(self, admission: Future[Attempt | Answer]) -> None:
+        """A claim that nobody came for would be renewed for ever."""
+        if admission.exception() is None and isinstance(attempt := admission.result(), Attempt):
+            self._thread.start(attempt.abandon())
 
 
 class _Reply:

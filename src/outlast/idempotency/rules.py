@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from enum import Enum, auto
@@ -20,6 +21,7 @@ _QUOTED = re.compile(r'"((?:[ !#-\[\]-~]|\\["\\])*)"(?:;[ !#-+\--~]*)?')
 _BARE = re.compile(r"[!#-+\--~]+")
 _RFC_3339 = re.compile(r"(?ai)(\d{4}-\d\d-\d\d[T ]\d\d:\d\d):(\d\d)(\.\d{1,30})?(Z|[+-]\d\d:\d\d)")
 
+_MOVED = frozenset({301, 307, 308})
 _MARKS = frozenset({"idempotent-replayed", "idempotent-stored", "idempotent-in-progress"})
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
@@ -58,6 +60,11 @@ def parse_key(value: str) -> str | None:
     elif not _BARE.fullmatch(value):
         return None
     return value if 0 < len(value) <= MAX_KEY_CHARS else None
+
+
+def declared_length(headers: Headers) -> int | None:
+    text = header(headers, "content-length") or ""
+    return int(text[:100]) if text.isascii() and text.isdigit() else None
 
 
 def fingerprint(request: Request) -> str:
@@ -142,6 +149,14 @@ def succeeded(status: int) -> bool:
     return status < 400
 
 
+def is_kept(status: int, *, has_work: bool, store_if: Callable[[int], bool]) -> bool:
+    """Whether the answer is stored, and the handler's work committed."""
+    if has_work and succeeded(status):
+        return True  # the client will take that work for done
+    # A router's redirect, as for a slash or HTTPS, asks for the same request at another place.
+    return status not in _MOVED and store_if(status)
+
+
 def unmarked(answer: Answer) -> Answer:
     """Marks that a handler passes on from another server would mislead the client."""
     return _without(answer, _MARKS)
@@ -203,6 +218,11 @@ MISMATCH = problem(
 )
 NOT_COMMITTED = problem(500, "The request's work could not be committed, and was rolled back.")
 ANSWER_TOO_LARGE = problem(500, "The answer is too large to store, so the work was rolled back.")
+OUTCOME_UNKNOWN = problem(
+    500,
+    "The request may or may not have been carried out. It had no Idempotency-Key, so check before "
+    "you send it again.",
+)
 UNAVAILABLE = problem(
     503,
     "The database is unavailable, and the request may or may not have been carried out. It is "

@@ -1,0 +1,81 @@
+"""The connections of a SQLite idempotency store, and the tables that they add on first use."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable
+
+from outlast._model.errors import StoreError
+from outlast.idempotency import _rows
+from outlast.idempotency._waiting import Clerk
+from outlast.stores.sqlite.connection import DURABLE, connect
+
+WRITE = "BEGIN IMMEDIATE"
+HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_idempotency_schema'"
+_TABLES = (
+    """CREATE TABLE outlast_idempotency (
+        owner TEXT NOT NULL, key TEXT NOT NULL, state TEXT NOT NULL, fingerprint TEXT NOT NULL,
+        token TEXT NOT NULL, renewed_at REAL NOT NULL, lease_s REAL NOT NULL,
+        expires_at REAL NOT NULL, subject TEXT, status INTEGER, headers TEXT, body BLOB,
+        PRIMARY KEY (owner, key)
+    )""",
+    "CREATE INDEX outlast_idempotency_expiry ON outlast_idempotency (expires_at)",
+    """CREATE INDEX outlast_idempotency_subject
+        ON outlast_idempotency (subject) WHERE subject IS NOT NULL""",
+    f"CREATE TABLE outlast_idempotency_schema AS SELECT {_rows.VERSION} AS version",
+)
+_RENEWALS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS renewals (token TEXT PRIMARY KEY, at REAL, until REAL);
+    CREATE INDEX IF NOT EXISTS renewals_until ON renewals (until)"""
+
+
+class Desk:
+    """A thread and its connections, each opened when it is needed and again if it was closed."""
+
+    def __init__(self, uri: str, renewals_uri: str, where: str, clerk: Clerk) -> None:
+        self.clerk = clerk
+        self.connections: dict[str, sqlite3.Connection] = {}
+        self._uri, self._renewals_uri, self._where = uri, renewals_uri, where
+
+    def records(self) -> sqlite3.Connection:
+        return self._open(self._uri, self._prepare)
+
+    def renewals(self) -> sqlite3.Connection:
+        try:
+            return self._open(self._renewals_uri, lambda db: db.executescript(_RENEWALS))
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:  # which is how damage is reported
+                raise
+            raise StoreError(
+                f'The file of "-renewals" beside {self._where} is damaged ({error}). It holds no '
+                "answers: stop your servers, and delete it."
+            ) from None
+
+    def hang_up(self) -> None:
+        while self.connections:
+            self.connections.popitem()[1].close()
+
+    def _open(
+        self, uri: str, prepare: Callable[[sqlite3.Connection], object]
+    ) -> sqlite3.Connection:
+        with contextlib.suppress(KeyError, sqlite3.ProgrammingError):
+            self.connections[uri].cursor()
+            return self.connections[uri]
+        db = connect(uri, self._where)
+        try:
+            prepare(db)
+        except BaseException:
+            db.close()
+            raise
+        self.connections[uri] = db
+        return db
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        db.executescript(f"PRAGMA journal_mode = WAL; {DURABLE}")
+        if not db.execute(HAS_TABLES).fetchall():
+            db.execute(WRITE)
+            if not db.execute(HAS_TABLES).fetchall():
+                for statement in _TABLES:
+                    db.execute(statement)
+            db.execute("COMMIT")
+        versions = db.execute("SELECT version FROM outlast_idempotency_schema").fetchall()
+        _rows.check_version(versions, self._where)
