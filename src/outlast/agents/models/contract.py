@@ -99,3 +99,7 @@ class Model(ABC):
 
     async def aclose(self) -> None:  # noqa: B027
         """Let go of connections. It can be used again afterwards."""
+
+    def is_key_in(self, text: str) -> bool:
+        """Whether `text` holds this model's key, and so must stay out of a recording."""
+        return False
