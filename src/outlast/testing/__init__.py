@@ -6,6 +6,7 @@ from outlast.testing._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from outlast._model.history import parse_run_history
+    from outlast.testing._agents.recording import RecordedModel
     from outlast.testing._assertions import (
         assert_output,
         assert_run_status,
@@ -39,6 +40,7 @@ __all__ = [
     "DeliveryReport",
     "MutableClock",
     "PowerCutReport",
+    "RecordedModel",
     "Resumable",
     "ResumeWarning",
     "SimulatedNetwork",
@@ -69,6 +71,7 @@ _HOMES = {
     "DeliveryReport": "._delivery",
     "MutableClock": "._clock",
     "PowerCutReport": "._power",
+    "RecordedModel": "._agents.recording",
     "Resumable": ".resuming",
     "ResumeWarning": ".resuming",
     "SimulatedNetwork": "._delivery",
