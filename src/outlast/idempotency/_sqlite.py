@@ -20,7 +20,8 @@ from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
 from outlast._model.limits import check_count, check_name
 from outlast.idempotency import _rows
-from outlast.idempotency._sqlite_desk import HAS_TABLES, WRITE, Desk
+from outlast.idempotency._sqlite_desk import HAS_TABLES, WRITE
+from outlast.idempotency._sqlite_desk import Desk as _Desk
 from outlast.idempotency._sqlite_guard import LentSqlite
 from outlast.idempotency._waiting import Clerk, Gate
 from outlast.idempotency.contract import (
@@ -60,9 +61,9 @@ class _Sqlite(IdempotencyStore):
     ) -> None:
         self._uri, self._where, self._clock = uris[0], where, clock
         self._timeout_s = to_seconds(timeout, "timeout")
-        self._writer = Desk(*uris, where, Clerk(threaded=threaded))
+        self._writer = _Desk(*uris, where, Clerk(threaded=threaded))
         # In memory a read would lock a commit out, so there they take turns.
-        self._reader = Desk(*uris, where, Clerk(threaded=True) if threaded else self._writer.clerk)
+        self._reader = _Desk(*uris, where, Clerk(threaded=True) if threaded else self._writer.clerk)
         self._gate = Gate(1)
 
     def local_time(self) -> float:
@@ -108,7 +109,7 @@ class _Sqlite(IdempotencyStore):
         for desk in (self._reader, self._writer):
             desk.clerk.close(desk.hang_up)
 
-    def _look(self, desk: Desk, db: sqlite3.Connection, id: RecordId) -> Seen:
+    def _look(self, desk: _Desk, db: sqlite3.Connection, id: RecordId) -> Seen:
         rows = db.execute(_READ, id).fetchall()
         record = _rows.from_row(rows[0]) if rows else None
         if record is not None and record.state == "claimed":
@@ -161,7 +162,7 @@ class _Sqlite(IdempotencyStore):
         except TimeoutError:
             raise self._too_busy() from None
 
-    async def _patiently(self, desk: Desk, job: Callable[[], T]) -> T:
+    async def _patiently(self, desk: _Desk, job: Callable[[], T]) -> T:
         """Repeat `job` while others hold a lock. The thread is free in between."""
         waited_s, pause_s = 0.0, _FIRST_PAUSE_S
         while True:
