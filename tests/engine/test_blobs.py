@@ -17,6 +17,7 @@ from outlast import (
     current_step,
     workflow,
 )
+from outlast._model.codec import UNTYPED
 from outlast.blobs import MemoryBlobStore
 from outlast.stores import SqliteStore
 from outlast.testing import (
@@ -223,6 +224,17 @@ async def test_the_threshold_is_256_kib_unless_it_is_given():
         assert len(blobs.keys) == 1
 
 
+@pytest.mark.parametrize(("of_client", "of_worker"), [(THRESHOLD, MIB), (MIB, THRESHOLD)])
+async def test_a_client_and_a_worker_may_differ_in_their_thresholds(of_client, of_worker):
+    blobs = WatchedBlobs()
+    async with create_test_engine(echo, blobs=blobs, blob_threshold=of_worker) as t:
+        async with Engine(t.store, work=False, blobs=blobs, blob_threshold=of_client) as client:
+            run = await client.start(echo, big("a"))
+            await t.finish(run.id)
+            assert await run.result() == big("a")
+    assert blobs.labels == ["a"]
+
+
 async def test_even_the_smallest_payloads_can_be_blobs():
     async with create_test_engine(everything, child, blobs=WatchedBlobs(), blob_threshold=1) as t:
         assert (await run_everything(t)).output == OUTPUT
@@ -349,6 +361,8 @@ async def test_small_payloads_cost_no_statement_and_no_call(tmp_path, monkeypatc
     def on_the_loop(now):  # so that the batches are the same each time
         store = SqliteStore(tmp_path / f"{len(statements)}.db", clock=now)
         store.blocking = False
+        # Its hints come from a thread, at any moment, and each one sets off a poll.
+        store.watch = lambda _sender, _on_change: lambda: None
         return store
 
     async def cost(**options):
@@ -417,6 +431,24 @@ async def test_with_a_blob_store_a_caller_a_step_and_a_body_may_each_pass_16_mib
     async with create_test_engine(blobs=MemoryBlobStore(), check_replay=False) as t:
         await t.run(enlarging, huge(17), id="r")
         assert (await t.finish("r")).output == 17 * MIB  # by a replay
+
+
+async def test_a_blob_store_changes_nothing_about_a_huge_exception():
+    @workflow
+    async def raising(ctx):
+        raise ValueError([huge(1)] * 17)
+
+    async with create_test_engine(blobs=MemoryBlobStore()) as t:
+        failed = await t.run(raising, id="r")
+        timeline = (await t.engine.get_history("r")).timeline()
+    assert failed.error.message == "<the message is too large to show>"
+    assert "blob store" not in str(timeline)
+
+
+def test_a_refusal_that_no_engine_makes_does_not_advise_a_blob_store():
+    with pytest.raises(SerializationError, match="more than 16 MiB") as refused:
+        UNTYPED.encode([huge(1)] * 17, "The result of a resumable step")
+    assert "blob" not in str(refused.value)
 
 
 async def test_with_a_blob_store_the_limit_is_256_mib():

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 
 from outlast._model.exception_state import arguments_of
-from outlast._model.refusals import TooLarge
+from outlast._model.refusals import TooLarge, ignoring_blobs
 from outlast._model.shape import check_shape
 
 MAX_MESSAGE_CHARS = 64_000
@@ -56,7 +56,8 @@ def clip(text: str, max_chars: int) -> str:
 def _is_too_large_to_show(exception: BaseException) -> bool:
     # The repr of a few shared lists can be longer than memory.
     try:
-        check_shape([part for part in arguments_of(exception) if not isinstance(part, str)])
+        with ignoring_blobs():
+            check_shape([part for part in arguments_of(exception) if not isinstance(part, str)])
     except Exception as error:
         return isinstance(error, TooLarge)
     return False

@@ -27,7 +27,7 @@ from outlast._model.exception_state import (
 )
 from outlast._model.exception_text import MAX_MESSAGE_CHARS, clip, message_of, traceback_of
 from outlast._model.limits import MAX_NAME_CHARS, MAX_PAYLOAD_BYTES
-from outlast._model.refusals import Refusal, TooLarge, one_line, unstorable
+from outlast._model.refusals import Refusal, TooLarge, ignoring_blobs, one_line, unstorable
 from outlast._model.shape import check_shape
 
 # The rest of the payload limit is for the message, the traceback and the entry around them.
@@ -51,7 +51,7 @@ def record_failure(exc: BaseException) -> dict[str, Any]:
         "traceback": _escape_surrogates(traceback_of(exc)),
     }
     # Whatever stops the description, the record without it is the answer: a StepError.
-    with suppress(Exception):
+    with suppress(Exception), ignoring_blobs():
         if type(exc) is not StepError or state_of(exc).keys() != {"type", "message"}:
             record["exceptions"] = _Recorder().describe_faithfully(exc)
     return record
@@ -99,7 +99,7 @@ class _Recorder:
         self._position_of(exception)
         text = tagged.dumps(self._descriptions)
         if len(text.encode()) > _MAX_DESCRIPTION_BYTES:
-            raise TooLarge
+            raise TooLarge(_MAX_DESCRIPTION_BYTES)
         descriptions: list[dict[str, Any]] = json.loads(text)
         for original, copy in zip(self._exceptions, _revive_all(descriptions, None), strict=True):
             # A stand-in passed this trial where its class was at hand.
@@ -127,7 +127,7 @@ class _Recorder:
         state, arguments = state_of(exception), arguments_of(exception)
         self._least_bytes += check_shape([state, arguments])
         if self._least_bytes > _MAX_DESCRIPTION_BYTES:
-            raise TooLarge
+            raise TooLarge(_MAX_DESCRIPTION_BYTES)
         plain, annotated = self._describe_state(exception, state)
         # An argument is often the very object that an annotated attribute holds.
         names = {id(state[name]): name for name in annotated}
@@ -152,7 +152,7 @@ class _Recorder:
         parts = [validation_errors.parts_of(exception), state_of(exception)]
         self._least_bytes += check_shape(parts)
         if self._least_bytes > _MAX_DESCRIPTION_BYTES:
-            raise TooLarge
+            raise TooLarge(_MAX_DESCRIPTION_BYTES)
         return validation_errors.IDENTITY | {"validation": tagged.tag(parts, self._refer_to)}
 
     def _describe_state(

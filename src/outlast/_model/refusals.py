@@ -10,7 +10,10 @@ from outlast._model.records import is_secret
 _MAX_PLACE_CHARS = 160
 
 # Set by whoever encodes for an engine, and asked only about a payload past the plain limit.
-ALLOWS_LARGE: ContextVar[Callable[[], bool]] = ContextVar("outlast_allows_large", default=bool)
+# None where a blob store would make no difference.
+ALLOWS_LARGE: ContextVar[Callable[[], bool] | None] = ContextVar(
+    "outlast_allows_large", default=None
+)
 
 
 class Refusal(Exception):
@@ -36,24 +39,35 @@ class Refusal(Exception):
 class TooLarge(Refusal):
     """The encoding would pass the payload limit."""
 
-    def __init__(self, *, with_blobs: bool = False) -> None:
-        plain, most = MAX_PAYLOAD_BYTES >> 20, MAX_PAYLOAD_BYTES_WITH_BLOBS >> 20
+    def __init__(self, limit_bytes: int, *, blobs_would_help: bool = False) -> None:
         remedy = "Keep large data elsewhere and pass a reference to it, such as a path or a key."
-        if not with_blobs:
-            remedy += f" Or give the engine a blob store, for up to {most} MiB: Engine(blobs=...)."
-        super().__init__(f"takes more than {most if with_blobs else plain} MiB", remedy)
+        if blobs_would_help:
+            most = MAX_PAYLOAD_BYTES_WITH_BLOBS >> 20
+            remedy += f" Or use a blob store, for up to {most} MiB: Engine(blobs=...) or --blobs."
+        super().__init__(f"takes more than {limit_bytes >> 20} MiB", remedy)
 
 
 def require_room(size_bytes: int) -> None:
     """For a payload that is known to pass the plain limit."""
-    with_blobs = ALLOWS_LARGE.get()()
-    if not with_blobs or size_bytes > MAX_PAYLOAD_BYTES_WITH_BLOBS:
-        raise TooLarge(with_blobs=with_blobs)
+    allows_large = ALLOWS_LARGE.get()
+    if allows_large is None or not allows_large():
+        raise TooLarge(MAX_PAYLOAD_BYTES, blobs_would_help=allows_large is not None)
+    if size_bytes > MAX_PAYLOAD_BYTES_WITH_BLOBS:
+        raise TooLarge(MAX_PAYLOAD_BYTES_WITH_BLOBS)
+
+
+def allowing_large(is_allowed: bool) -> contextlib.AbstractContextManager[None]:
+    return _asking(lambda: is_allowed)
+
+
+def ignoring_blobs() -> contextlib.AbstractContextManager[None]:
+    """For what never goes to a blob store."""
+    return _asking(None)
 
 
 @contextlib.contextmanager
-def allowing_large(is_allowed: bool) -> Iterator[None]:
-    token = ALLOWS_LARGE.set(lambda: is_allowed)
+def _asking(allows_large: Callable[[], bool] | None) -> Iterator[None]:
+    token = ALLOWS_LARGE.set(allows_large)
     try:
         yield
     finally:
