@@ -44,7 +44,8 @@ def test_a_run_with_blobs_is_copied_resumed_shown_and_exported(project, ask, mon
     ask("export", "r").assert_refused(3, "has no blob store", "--blobs")
     ask("export", "r", "--blobs", "elsewhere").assert_refused(3, "missing from the blob store")
     shown = ask("show", "r", "--json").json
-    assert (shown["status"], "has no blob store" in shown["problems"][0]) == ("completed", True)
+    assert shown["status"] == "completed"
+    assert ["has no blob store" in each for each in shown["problems"]] == [True, True]
     assert [run["id"] for run in ask("list", "--json").json] == ["r"]
 
 
@@ -57,7 +58,7 @@ def test_an_engines_own_blob_store_comes_before_the_variable(project):
 
 def test_an_input_past_the_limit_needs_blobs(project):
     (project.folder / "in.json").write_text(json.dumps("x" * (17 << 20)))
-    project.outlast("start", "job", "--input", "@in.json").assert_refused(2, "16 MiB", "blobs")
+    project.outlast("start", "job", "--input", "@in.json").assert_refused(2, "16 MiB", "--blobs")
     assert (
         project.outlast("start", "job", "--input", "@in.json", "--blobs", "sqlite:///blobs.db").code
         == 0

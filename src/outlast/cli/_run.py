@@ -159,6 +159,8 @@ async def _follow(
                 await asyncio.wait(
                     stops, timeout=_LOOK_EVERY_S, return_when=asyncio.FIRST_COMPLETED
                 )
+                if interrupted.done():
+                    break  # at once, since steps go on beginning until the drain does
                 info = await worker.get_run(run_id, read_blobs=False)
                 if info.status is Status.BLOCKED:
                     return Exit.BLOCKED

@@ -94,7 +94,8 @@ async def _read(url: str | None, namespace: str, run_id: str, generation: int | 
             history = await engine.get_history(run_id, generation=generation)
             report.steps, report.timeline = history.steps(), history.timeline()
         except (HistoryError, StoreError) as error:
-            report.problems.append(str(error))
+            if str(error) not in report.problems:  # the input's blob is in the history too
+                report.problems.append(str(error))
     return report
 
 
