@@ -5,7 +5,15 @@ import contextlib
 
 import pytest
 
-from outlast import Engine, EngineClosedError, StoreError, StoreUnavailableError, workflow
+from outlast import (
+    Engine,
+    EngineClosedError,
+    StoreError,
+    StoreFullError,
+    StoreUnavailableError,
+    workflow,
+)
+from outlast.stores import SqliteStore
 from outlast.testing import MutableClock, create_test_engine
 from tests.engine.test_blobs import WatchedBlobs, big, child, echo, using
 from tests.engine.test_blobs_lifetime import asking, evicting, records
@@ -199,6 +207,44 @@ async def test_a_caller_outwaits_the_blob_store_for_a_result_within_its_timeout(
         assert await result == big("a")
 
 
+async def test_a_stream_outwaits_the_blob_store_and_other_reads_do_not(blobs):
+    @workflow
+    async def telling(ctx):
+        ctx.set_state("key", big("state"))
+        ctx.emit(big("emitted"))
+
+    async with create_test_engine(**using(blobs)) as t:
+        await t.run(telling, id="r")
+        blobs.go_away("read")
+        with pytest.raises(StoreUnavailableError, match="cannot be read"):
+            await t.engine.get_state("r", "key")
+
+        blobs.calls.clear()
+        async with contextlib.aclosing(t.engine.stream("r")) as stream:
+            first = asyncio.ensure_future(anext(stream))
+            await until(lambda: blobs.calls)
+            blobs.before = None
+            assert await first == big("emitted")
+
+
+async def test_a_full_blob_store_is_reported_and_the_run_goes_on_once_there_is_room(
+    blobs, job, calls
+):
+    async with Engine("memory://", workflows=[job], **using(blobs)) as engine:
+        held, go_on = blobs.hold_once("read")
+        run = await engine.start(job, big("input"), signals={"go": big("signal")})
+        await held.wait()
+        blobs.go_away("write", error=StoreFullError("injected: full."))
+        go_on.set()
+        with pytest.raises(StoreFullError, match="A large payload cannot be stored: injected"):
+            await run.result()
+
+        blobs.before = None
+        await until(lambda: "last" in calls)
+        assert await run.result() is True
+    assert calls == ["step", "last"]
+
+
 async def test_a_start_whose_blob_cannot_be_written_is_refused(blobs, monkeypatch):
     monkeypatch.setattr("outlast._engine.committer._CALLER_RETRY_PAUSES_S", (0.0,))
     async with create_test_engine(**using(blobs)) as t:
@@ -235,6 +281,35 @@ async def test_a_large_signal_is_not_overtaken_by_a_small_one_or_by_a_timer(blob
                 await client.signal("r", "go", payload)
         t.clock.advance("2h")
         assert (await t.finish("r")).output == [big("first"), "second"]
+
+
+async def test_a_timer_that_is_due_behind_a_slow_blob_does_not_keep_the_worker_busy(blobs):
+    @workflow
+    async def hearing(ctx):
+        return await ctx.wait_for_signal("go", timeout="1h")
+
+    def now():
+        looks.append(None)
+        return clock.now()
+
+    clock, looks = MutableClock(), []
+    with contextlib.closing(SqliteStore(clock=now)) as store:
+        async with create_test_engine(store=store, clock=clock, **using(blobs)) as t:
+            await t.run(hearing, id="r")
+            await t.engine.drain()
+            await t.engine.signal("r", "go", big("signal"))
+        clock.advance("2h")
+        held, go_on = blobs.hold_once("read")
+
+        async with Engine(store, workflows=[hearing], **using(blobs)) as engine:
+            await held.wait()
+            looks.clear()
+            for _ in range(300):
+                await asyncio.sleep(0)
+            looks_meanwhile = len(looks)
+            go_on.set()
+            assert (await engine.wait_for_run("r")).output == big("signal")
+    assert looks_meanwhile < 50
 
 
 async def test_a_drain_keeps_the_outcome_of_a_step_that_waits_behind_a_slow_blob(blobs, calls):
@@ -335,6 +410,22 @@ async def test_a_writer_that_is_paused_past_the_sweep_writes_its_blob_again(blob
         assert blobs.labels == ["a"]
         await t.tick("1 day")
         assert (blobs.labels, records(t)) == ([], [])
+
+
+async def test_a_blob_that_is_swept_just_as_it_is_shared_is_written_again(blobs, url):
+    async def sweep_after_the_read(key):
+        del blobs.read
+        data = await blobs.read(key)
+        await t.tick("1 day")
+        assert blobs.labels == []
+        return data
+
+    async with evicting(blobs, echo, store=url) as t, client_of(t, blobs) as client:
+        await t.run(echo, big("a"), id="first")
+        blobs.read = sweep_after_the_read
+        await client.start(echo, big("a"), id="second")
+        assert (await t.finish("second")).output == big("a")
+        assert blobs.calls.count("write") == 2
 
 
 async def test_a_blob_that_is_written_after_its_sweep_by_a_writer_that_then_dies_is_swept(blobs):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from outlast import Engine, StoreError, workflow
-from outlast.stores import copy_store
+from outlast.stores import copy_store, holds
 from outlast.testing import MutableClock, create_test_engine
 from tests.engine.test_blobs import (
     OUTPUT,
@@ -20,6 +20,7 @@ from tests.engine.test_blobs import (
     using,
 )
 from tests.support.engines import listening, sql
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -290,6 +291,18 @@ async def test_a_worker_without_blobs_evicts_and_one_with_them_sweeps(blobs):
         assert (await run_ids(t), blobs.labels) == ([], ["a"])
         await t.settle()
         assert blobs.labels == []
+
+
+async def test_a_worker_with_only_runs_sweeps_nothing(blobs):
+    async with create_test_engine(**using(blobs)) as t:
+        with pytest.raises(LookupError):
+            await t.signal("unknown", "go", big("astray"))
+        await until(lambda: t.store.read_notes("default", "blobs", *holds.due_by(t.clock.now()), 1))
+        async with Engine(t.store, workflows=[echo], only_runs=["r"], **using(blobs)) as engine:
+            await engine.run(echo, 1, id="r")
+        assert blobs.labels == ["astray"]
+        async with Engine(t.store, **using(blobs)):
+            await until(lambda: not blobs.labels)
 
 
 async def test_a_copy_of_the_database_knows_who_holds_each_blob(blobs, url, tmp_path):
