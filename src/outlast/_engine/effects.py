@@ -125,6 +125,7 @@ class Effects:
 
     def cut_off(self) -> None:
         self.stop()
+        self.interrupted |= bool(self.dispatches)  # so that the next worker offers them at once
         for attempt in self.attempts.values():
             attempt.interrupt()
         for task in (*self.dispatches.values(), *self.errands.values()):

@@ -16,7 +16,7 @@ from outlast._workflow.faults import Fault
 from outlast.stores.contract import ANY_VERSION, StoredRun, Summary
 
 SHORT_WAIT_S = 1.0  # a run stays in memory for a timer this near
-_OFFER_AGAIN_S = 60.0  # a worker that was cut off may have put the run away before its offer
+_OFFER_AGAIN_S = 60.0  # in case the store refused the offer, or lost its input
 _BLOCKED_RETRY_RANGE_S = (5.0, 600.0)
 
 # A long journal stays in memory in proportion to what its replay would cost.
