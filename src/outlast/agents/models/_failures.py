@@ -38,7 +38,7 @@ _TOO_LONG = re.compile(
 _THROTTLED = re.compile(r"rate[_ ]limit|too many requests", re.I)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Failure(Exception):
     """Becomes a `ModelError` once the keys are out of `quote`, which holds foreign words."""
 
@@ -47,6 +47,9 @@ class Failure(Exception):
     quote: str = ""
     remedy: str = ""
     retry_after_s: float | None = None
+
+    def __post_init__(self) -> None:
+        self.args = (self.reason,)  # the openai package logs what passes through it
 
 
 def from_response(status: int, headers: Mapping[str, str], content: bytes) -> Failure:
