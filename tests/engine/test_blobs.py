@@ -227,11 +227,13 @@ async def test_the_threshold_is_256_kib_unless_it_is_given():
 @pytest.mark.parametrize(("of_client", "of_worker"), [(THRESHOLD, MIB), (MIB, THRESHOLD)])
 async def test_a_client_and_a_worker_may_differ_in_their_thresholds(of_client, of_worker):
     blobs = WatchedBlobs()
-    async with create_test_engine(echo, blobs=blobs, blob_threshold=of_worker) as t:
-        async with Engine(t.store, work=False, blobs=blobs, blob_threshold=of_client) as client:
-            run = await client.start(echo, big("a"))
-            await t.finish(run.id)
-            assert await run.result() == big("a")
+    async with (
+        create_test_engine(echo, blobs=blobs, blob_threshold=of_worker) as t,
+        Engine(t.store, work=False, blobs=blobs, blob_threshold=of_client) as client,
+    ):
+        run = await client.start(echo, big("a"))
+        await t.finish(run.id)
+        assert await run.result() == big("a")
     assert blobs.labels == ["a"]
 
 

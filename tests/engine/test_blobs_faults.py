@@ -113,6 +113,17 @@ async def test_a_worker_without_a_blob_store_blocks_the_run_for_one_that_has_it(
             assert (await other.finish("r")).output is True
 
 
+async def test_a_blob_store_that_gives_no_bytes_is_blamed_and_not_the_workflow(blobs):
+    async def read_as_text(key):
+        return blobs.keys[key].decode()
+
+    blobs.read = read_as_text
+    async with create_test_engine(**using(blobs)) as t:
+        blocked = await t.run(echo, big("a"), id="r")
+    assert 'Run "r" needs the blob' in blocked.error.message
+    assert "cannot be read: TypeError" in blocked.error.message
+
+
 async def test_a_reader_is_told_of_a_lost_blob_only_when_it_wants_the_value(blobs):
     async with create_test_engine(**using(blobs)) as t:
         await t.run(echo, big("a"), id="r")

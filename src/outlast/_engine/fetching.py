@@ -65,7 +65,8 @@ class Fetcher:
                 "written with, as Engine(blobs=...) or --blobs."
             )
         try:
-            data = await self._store.read(key)
+            found = await self._store.read(key)
+            data = None if found is None else memoryview(found)  # a user's store may give anything
         except Exception as error:
             kind = StoreUnavailableError if isinstance(error, StoreUnavailableError) else BlobError
             raise kind(f"{needs}, which cannot be read: {cause_of(error)}") from error
@@ -129,7 +130,7 @@ class Fetcher:
         )
 
 
-def _checked(data: bytes, key: str) -> str | None:
+def _checked(data: memoryview, key: str) -> str | None:
     is_whole = hashlib.sha256(data).hexdigest() == hash_in(key)
     return str(data, "utf-8", "surrogatepass") if is_whole else None
 
