@@ -1,7 +1,6 @@
 """The encoder of file names, on seeded keys and with no file system."""
 
 import hashlib
-import os
 import random
 import re
 from urllib.parse import unquote_to_bytes
@@ -10,8 +9,8 @@ import pytest
 
 from outlast import InvalidOptionError
 from outlast.blobs import encode_file_name
+from tests.support.soak import SOAK
 
-SOAK = int(os.environ.get("OUTLAST_SOAK", "1"))
 DEVICES = ["con", "prn", "aux", "nul", *(f"{p}{n}" for p in ("com", "lpt") for n in range(10))]
 # Pieces that an encoder could confuse with each other, or with its own output.
 PIECES = [

@@ -9,9 +9,9 @@ import pytest
 
 from outlast.blobs import FileBlobStore, SqliteBlobStore
 from outlast.testing import SimulationFailure, cut_power_everywhere
+from tests.support.soak import SOAK
 from tests.testing.power.tools import scratch_in_memory
 
-SOAK = int(os.environ.get("OUTLAST_SOAK", "1"))
 STORES = {
     "file": lambda directory: FileBlobStore(directory / "not/yet/there"),
     "sqlite": lambda directory: SqliteBlobStore(directory / "blobs.db"),

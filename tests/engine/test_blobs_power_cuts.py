@@ -6,7 +6,8 @@ from outlast import Engine, workflow
 from outlast.blobs import FileBlobStore
 from outlast.testing import MutableClock, create_test_engine, cut_power_everywhere
 from tests.engine.test_blobs import big, make, using
-from tests.engine.test_power_cuts import SOAK, migrate
+from tests.engine.test_power_cuts import migrate
+from tests.support.soak import SOAK
 from tests.testing.power.tools import scratch_in_memory
 
 HOUR = 3600

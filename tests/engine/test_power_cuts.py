@@ -1,7 +1,6 @@
 """On SQLite, what the engine acknowledged survives a power cut, and the run goes on from there."""
 
 import contextlib
-import os
 import time
 
 import pytest
@@ -11,9 +10,9 @@ from outlast.stores import SqliteStore
 from outlast.stores.sqlite import store as sqlite_store
 from outlast.testing import SimulationFailure, cut_power_everywhere
 from tests.support.engines import doubling, sql
+from tests.support.soak import SOAK
 from tests.testing.power.tools import scratch_in_memory
 
-SOAK = int(os.environ.get("OUTLAST_SOAK", "1"))
 STEPS = ["reserve", "charge", "ship"]
 
 

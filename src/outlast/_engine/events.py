@@ -28,7 +28,7 @@ from outlast._model.references import key_in, keys_of
 from outlast._workflow.definition import version_order
 from outlast.stores import holds
 from outlast.stores.contract import ANY_VERSION, Desk, Edit, Send, Start, Verdict
-from outlast.stores.notes import Notes, each_under, numbered, under
+from outlast.stores.notes import Notes, each_under, numbered, timed, under
 
 TRIGGERS_TOPIC = "triggers"  # by workflow: its event and its version
 AGES_TOPIC = "events"  # every event, by the time when it was published
@@ -90,7 +90,7 @@ def _publish(desk: Desk, name: str, event_id: str, payload: str, gist: Any) -> b
     event = Published(numbered(order), event_id, payload, gist)
     notes.put(topic, "last", event.order)
     notes.put(topic, f"id/{event_id}", "")
-    notes.put(AGES_TOPIC, f"{_time_key(desk.now)}/{event.order}/{name}", event_id)
+    notes.put(AGES_TOPIC, f"{timed(desk.now)}/{event.order}/{name}", event_id)
     _offer(desk, name, event)
     return True
 
@@ -283,8 +283,4 @@ def expire(desk: Desk, before: float, limit: int) -> int:
 
 def ages_before(seconds: float) -> tuple[str, str]:
     """The `start` and `stop`, under `AGES_TOPIC`, of the events published before then."""
-    return "", _time_key(seconds)
-
-
-def _time_key(seconds: float) -> str:
-    return f"{max(seconds, 0.0):019.6f}"
+    return "", timed(seconds)

@@ -17,7 +17,7 @@ from outlast._model.errors import StoreError
 from outlast._model.event_matching import digest
 from outlast._model.journal import to_json
 from outlast._model.references import BlobSweptError
-from outlast.stores.notes import Notes, each_under, under
+from outlast.stores.notes import Notes, each_under, timed, under
 
 TOPIC = "blobs"
 LINGER_S = 60.0  # for whoever has just read a reference that is then replaced
@@ -156,4 +156,4 @@ def _put(notes: Notes, key: str, old: _Record | None, new: _Record) -> None:
 
 
 def _due_key(seconds: float, key: str) -> str:
-    return f"due/{max(seconds, 0.0):019.6f}/{key}"
+    return f"due/{timed(seconds)}/{key}"

@@ -55,5 +55,10 @@ def numbered(number: int) -> str:
     return f"{number:016d}"
 
 
+def timed(seconds: float) -> str:
+    """A key that sorts as its time does."""
+    return f"{max(seconds, 0.0):019.6f}"
+
+
 def stream_topic(run_id: str) -> str:
     return f"stream/{run_id}"

@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 
 from outlast.testing import cut_power_everywhere
+from tests.support.soak import SOAK
 from tests.testing.power.tools import accept, contents_of, files_in, holding, states_of, sync
 
-SOAK = int(os.environ.get("OUTLAST_SOAK", "1"))
 A, B, X, Y, ZEROS = (bytes([byte]) * 512 for byte in b"abxy\0")
 LIBC = CDLL(None)  # for calls that some builds of Python lack
 RWF_DSYNC = 2
