@@ -1,15 +1,16 @@
-"""A scripted server behind an httpx transport, and an event loop on virtual time."""
+"""A scripted server behind an httpx transport, and tests on virtual time."""
 
 import asyncio
 import contextlib
 import functools
 import inspect
-import selectors
 import sqlite3
 
 import httpx
 
+from outlast import StoreError
 from outlast.outbox import MemoryOutboxStore, Outbox
+from outlast.testing._virtual_loop import VirtualLoop
 
 API = "https://api.test/v1"
 START = 1_900_000_000.0
@@ -86,24 +87,25 @@ async def running(outbox):
         await task
 
 
-async def kill(task):
+async def cancel(task):
     task.cancel()
     await asyncio.wait([task])
 
 
-class _Skipping(selectors.DefaultSelector):
-    now = 0.0
+async def kill(world, task):
+    """It has no last word with the store."""
 
-    def select(self, timeout=None):
-        assert timeout is not None, "every task waits, and no timer is set"
-        self.now += timeout
-        return []
+    async def refuse(*_):
+        raise StoreError("Its process has died.")
+
+    world.store.update = refuse
+    await cancel(task)
+    del world.store.update
 
 
-class _VirtualLoop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        super().__init__(selector := _Skipping())
-        self.time = lambda: selector.now
+def sql(file, statement):
+    with contextlib.closing(sqlite3.connect(file)) as db, db:
+        return db.execute(statement).fetchall()
 
 
 def in_virtual_time(test):
@@ -111,7 +113,7 @@ def in_virtual_time(test):
 
     @functools.wraps(test)
     def run(*args, **kwargs):
-        with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
             runner.run(test(*args, **kwargs))
 
     return run

@@ -112,9 +112,9 @@ async def test_what_costs_no_attempt_backs_off_and_ends_after_a_day(world, answe
     world.server.answer, outbox = answer, world.outbox(attempts=1)
     await write(outbox, "k")
     assert await pauses(world, outbox, 3) == [1, 2, 4]
-    await asyncio.sleep(DAY - 8)
-    assert (await outbox.flush()).waiting == 1
-    await asyncio.sleep(8)
+    for _ in range(24):
+        assert (await outbox.flush()).waiting == 1
+        await asyncio.sleep(3600)
     assert (await outbox.flush()).stuck == 1
     assert "Nothing has changed for 1d" in (await outbox.get("k")).reason
 
@@ -123,9 +123,9 @@ async def test_what_costs_no_attempt_backs_off_and_ends_after_a_day(world, answe
 async def test_an_answer_ends_the_silence(world):
     outbox = world.outbox()
     await write(outbox, "k")
-    for world.server.answer in (httpx.ReadTimeout(""), 503, httpx.ReadTimeout("")):
+    for world.server.answer in [*(silence := [httpx.ReadTimeout("")] * 20), 503, *silence]:
         assert (await outbox.flush()).waiting == 1
-        await asyncio.sleep(DAY)
+        await asyncio.sleep(3600)
 
 
 @in_virtual_time

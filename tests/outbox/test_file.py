@@ -14,7 +14,7 @@ import pytest
 
 from outlast import StoreError
 from outlast.outbox import Outbox, OutboxClosedError, SyncOutbox
-from tests.outbox.support import API, Server, watch_connections, write
+from tests.outbox.support import API, Server, sql, watch_connections, write
 from tests.support.waiting import PATIENCE_S, until
 
 WRITER = f"""
@@ -32,11 +32,6 @@ if (child := os.fork()) == 0:
 os.waitpid(child, 0)
 atexit.register(outbox.write, "POST", "{API}/notes", key="as the interpreter exits")
 """
-
-
-def sql(file, statement):
-    with closing(sqlite3.connect(file)) as db, db:
-        return db.execute(statement).fetchall()
 
 
 async def test_a_write_is_synced_and_so_is_the_folder(world, file, monkeypatch):
@@ -100,7 +95,7 @@ def test_threads_and_processes_share_a_new_file_and_each_item_is_sent_once(file)
         with open_outbox() as shared:
             running = threads.submit(shared.run, on_report)
             list(threads.map(write_and_flush, "abc"))
-            assert b"Open it after the fork" in process.communicate()[0]
+            assert b"Make a new outbox" in process.communicate()[0]
             assert shared.get("as the interpreter exits")
             shared.write("POST", "/notes", key="last")
             assert all_sent.wait(PATIENCE_S)
@@ -168,15 +163,3 @@ async def test_a_newer_file_is_refused(file):
         sql(file, "UPDATE outlast_outbox_schema SET version = 2")
     with pytest.raises(StoreError, match="Upgrade Outlast"):
         await Outbox(file).open()
-
-
-@pytest.mark.parametrize(
-    "damage", ["outlast_outbox SET item = '{'", "outlast_outbox_contents SET content = 'x'"]
-)
-async def test_a_damaged_item_is_not_sent_and_holds_back_no_other(world, file, damage):
-    async with Outbox(file, client=world.server.client(), concurrency=1) as outbox:
-        await write(outbox, "damaged", "whole")
-        sql(file, f"UPDATE {damage} WHERE position = 1")
-        with pytest.raises(StoreError, match="damaged"):
-            await outbox.flush()
-    assert world.server.keys == ["whole"]

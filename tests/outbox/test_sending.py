@@ -1,8 +1,6 @@
 """Order, concurrency, background sending and cost."""
 
 import asyncio
-import os
-from collections import Counter
 
 import pytest
 
@@ -14,11 +12,9 @@ from tests.outbox.support import (
     key_of,
     running,
     slowly,
-    watch_connections,
     write,
 )
-
-SOAK = int(os.environ.get("OUTLAST_SOAK", "1"))
+from tests.support.soak import SOAK
 
 
 @in_virtual_time
@@ -117,14 +113,14 @@ async def test_items_that_keep_failing_do_not_starve_a_new_one(world):
     assert "new" in world.server.keys
 
 
-@pytest.mark.parametrize(("seconds", "sent", "sending"), [(3, 1, 0), (100, 0, 1)])
+@pytest.mark.parametrize(("seconds", "sent"), [(3, 1), (100, 0)])
 @in_virtual_time
-async def test_closing_lets_a_request_finish_for_a_while(world, seconds, sent, sending):
+async def test_closing_lets_a_request_finish_for_a_while(world, seconds, sent):
     world.server.answer, outbox = slowly(seconds), world.outbox(concurrency=1)
     await write(outbox, "a", "b")
     async with running(outbox) as reports:
         await asyncio.sleep(1)
-    assert (reports[-1].sent, reports[-1].sending, reports[-1].waiting) == (sent, sending, 1)
+    assert (reports[-1].sent, reports[-1].sending, reports[-1].waiting) == (sent, 0, 2 - sent)
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
@@ -180,26 +176,6 @@ async def test_row_11_commits_before_row_10_while_a_relay_polls_and_both_are_del
         await asyncio.sleep(2)
     assert world.server.keys == ["11", "10"]
     assert reports[-1].done
-
-
-@pytest.fixture
-def cost(monkeypatch):
-    """Counts SQLite's statements, the rows that they change, and its instructions in tens."""
-    counts = Counter()
-
-    def count_ten():
-        counts["instructions"] += 10
-
-    def count_statement(text):
-        counts["statements"] += 1
-        counts["writes"] += text.startswith(("BEGIN", "INSERT", "UPDATE", "DELETE"))
-
-    def prepare(db):
-        db.set_progress_handler(count_ten, 10)
-        db.set_trace_callback(count_statement)
-
-    watch_connections(monkeypatch, prepare)
-    return counts
 
 
 @pytest.mark.parametrize("shape", ["flush", "flush of a line", "run of a line", "run among paused"])

@@ -48,7 +48,7 @@ async def test_a_live_claim_is_renewed_and_keeps_others_off(world):
 async def test_a_killed_senders_claim_goes_stale_in_15_seconds(world):
     outbox = world.outbox()
     await write(outbox, "k")
-    await kill(await in_flight(world, world.outbox(), 100))
+    await kill(world, await in_flight(world, world.outbox(), 100))
     await asyncio.sleep(14)
     assert (await outbox.flush()).sending == 1
     await asyncio.sleep(1)
@@ -140,7 +140,7 @@ async def test_a_clock_set_back_strands_nothing(world):
     await write(outbox, "paused")
     await outbox.flush()
     await write(outbox, "claimed")
-    await kill(await in_flight(world, outbox, 100))
+    await kill(world, await in_flight(world, outbox, 100))
     await write(outbox, "fresh")
     world.offset -= 365 * DAY
     assert (await outbox.flush()).sent == 3

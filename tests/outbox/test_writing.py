@@ -33,7 +33,6 @@ async def test_every_attempt_is_the_same_request(world):
     await asyncio.sleep(100)
     moved = world.server.client(base_url="https://new.test/v2")
     later = world.outbox(client=moved)
-    moved.params = {"added": "since"}
     await later.flush()
 
     first, second = world.server.requests
@@ -113,6 +112,10 @@ async def test_a_key_with_another_request_is_refused(world, change):
         ({"json": {1, 2}}, "cannot be encoded"),
         ({"json": 1, "content": b"1"}, "one of them"),
         ({"content": iter([b"1"])}, "Give bytes"),
+        ({"files": {"f": b"1"}, "json": 1}, "one of them"),
+        ({"files": {"f": 1}}, "cannot be encoded"),
+        ({"files": {"f": b"1"}, "key": "k", "attempted": True}, "needs its boundary"),
+        ({"files": {"f": b"1"}, "headers": {"Content-Type": "text/csv"}}, "needs its boundary"),
         ({"key": "\u00e9"}, "ASCII"),
         ({"key": "k" * 256}, "255"),
         ({"order_key": ""}, "empty"),
@@ -141,7 +144,11 @@ async def test_content_may_reach_the_limit_and_no_further(world):
 def test_bad_options_are_refused(world):
     for store, options, phrase in (
         ("memory://", {"client": world.server.client(httpx.Client)}, "SyncOutbox"),
-        ("memory://", {"client": world.server.client(params={"k": SECRET})}, "auth="),
+        (
+            "memory://",
+            {"client": world.server.client(base_url=f"https://a.test?k={SECRET}")},
+            "params=",
+        ),
         ("memory://", {"concurency": 1}, "concurrency"),
         ("memory://", {"lease": 0}, "lease"),
         ("memory://", {"clock": 5}, "clock"),

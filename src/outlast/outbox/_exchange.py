@@ -11,12 +11,13 @@ import ssl
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
+from urllib.parse import quote_plus
 
 import httpx
 
 from outlast.outbox import rules
 from outlast.outbox._items import Answer, Item
-from outlast.outbox._requests import CREDENTIAL_HEADER
+from outlast.outbox._requests import CREDENTIAL_HEADER, AnyClient
 
 MAX_ANSWER_BYTES = 1024 * 1024
 MAX_ERROR_BYTES = 16 * 1024
@@ -28,41 +29,79 @@ _NOT_KEPT = re.compile(r".*authentication-info|content-(encoding|length)|transfe
 # Shorter ones would be found by chance. A good answer is data, so it takes more to alter it.
 _SHORTEST_SECRET_IN_AN_ERROR = 4
 _SHORTEST_SECRET = 12
+_SECRET_PARAM = re.compile(r"(?i)key|token|secret|pass|sig|auth")
 
 
-async def exchange(
-    client: httpx.AsyncClient | httpx.Client, item: Item, content: bytes, timeout_s: float
-) -> Answer | str:
+class KeyReplaced(Exception):
+    """The request went out under a key of the client's making, so a repeat could act twice."""
+
+
+async def exchange(client: AnyClient, item: Item, content: bytes, timeout_s: float) -> Answer | str:
     """The answer, or in words why there was none."""
-    heard = _Heard()
+    heard, wire = _Heard(), rules.wire_headers(item)
+    try:
+        request = _request(client, item, wire, content)
+    except Exception as error:
+        return _in_words(error)
+    outcome = await _outcome(client, request, item, heard, timeout_s)
+    key = wire["Idempotency-Key"].strip('"')
+    is_sent = not isinstance(outcome, str) and rules.judge(outcome) == "sent"
+    if not is_sent and key not in request.headers.get("idempotency-key", key):
+        raise KeyReplaced(
+            "The client replaced its Idempotency-Key, so the server may have it and would not know "
+            "a repeat. Have the client's hooks and auth leave that header alone."
+        )
+    return outcome
+
+
+async def _outcome(
+    client: AnyClient, request: httpx.Request, item: Item, heard: "_Heard", timeout_s: float
+) -> Answer | str:
+    silence = "the client's auth ended on a request of its own"
     try:
         async with asyncio.timeout(timeout_s):
-            request = _request(client, item, content)
             if isinstance(client, httpx.AsyncClient):
                 await _send(client, request, heard)
             else:
                 await asyncio.wrap_future(_send_on_a_thread(client, request, heard))
-    except httpx.HTTPStatusError as error:
-        # From a hook of the client's. Another request's, as for a token, says nothing of this one.
-        if error.request.headers.get("idempotency-key") != request.headers["idempotency-key"]:
-            return _in_words(error)
-        heard.response = error.response
+    except httpx.HTTPStatusError as error:  # from a hook of the client's
+        silence, heard.response = _in_words(error), error.response
         with contextlib.suppress(httpx.ResponseNotRead):
             heard.whole = heard.add(error.response.content)
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        silence = _in_words(error)  # of something that the client awaited
     except Exception as error:
-        # Once the status has come, the server's verdict stands, whatever befalls the rest.
-        if heard.response is None:
-            return _in_words(error)
+        silence = _in_words(error)
+    finally:
+        heard.is_awaited = False
+    # Once the status has come, the server's verdict stands, whatever befalls the rest.
+    if heard.response is None or not _answers(heard.response, request):
+        return silence
     return heard.answer(item)
 
 
-def _request(client: httpx.AsyncClient | httpx.Client, item: Item, content: bytes) -> httpx.Request:
+def _answers(response: httpx.Response, request: httpx.Request) -> bool:
+    """The answer to another request, as for a token, says nothing of this one."""
+    try:
+        asked = response.request
+    except RuntimeError:
+        return False
+    key = asked.headers.get("idempotency-key")
+    is_under_its_key = key is not None and key == request.headers.get("idempotency-key")
+    return is_under_its_key or (asked.method, asked.url) == (request.method, request.url)
+
+
+def _request(client: AnyClient, item: Item, wire: dict[str, str], content: bytes) -> httpx.Request:
     url, base = httpx.URL(item.url), client.base_url
     if item.relative and base.host:
         url = base.copy_with(raw_path=url.raw_path)
-    headers = {**item.headers, **rules.wire_headers(item)}
+    if client.params:
+        url = url.copy_with(params=client.params.merge(url.params))
+    headers = {**item.headers, **wire}
     request = client.build_request(item.method, url, headers=headers, content=content)
-    request.url = url  # without any params that the client has been given since
+    request.url = url  # httpx would put the client's params in place of the item's
     return request
 
 
@@ -102,12 +141,13 @@ class _Heard:
     def __init__(self) -> None:
         self.response: httpx.Response | None = None
         self.whole = False
+        self.is_awaited = True
         self._content = bytearray()
 
     def add(self, chunk: bytes) -> bool:
-        """Whether there is room for more."""
+        """Whether more is wanted."""
         self._content += chunk
-        return len(self._content) <= MAX_ANSWER_BYTES
+        return self.is_awaited and len(self._content) <= MAX_ANSWER_BYTES
 
     def answer(self, item: Item) -> Answer:
         response = self.response
@@ -140,7 +180,9 @@ def _is_for_the_rules(header: str) -> bool:
 def _secrets(request: httpx.Request, item: Item, only_certain: bool) -> Iterator[str]:
     """What the client added to the request, in the pieces in which a server might quote it."""
     own = httpx.URL(item.url).params
-    yield from (value for name, value in request.url.params.multi_items() if name not in own)
+    for name, value in request.url.params.multi_items():
+        if name not in own and (not only_certain or _SECRET_PARAM.search(name)):
+            yield from (value, quote_plus(value))
     for name, value in request.headers.multi_items():
         if name in item.headers or _NO_SECRET.fullmatch(name):
             continue

@@ -7,6 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 Cause: TypeAlias = Literal["silence", "in_progress", "failure", "refusal", "age"]
 
+UNREADABLE = "unreadable"  # in place of the digest of an item that its store cannot decode
+DAMAGED = "It is damaged in the store, and is not sent. Discard it, or restore a backup."
+
 
 class State(StrEnum):
     WAITING = "waiting"
@@ -72,7 +75,7 @@ class Item:
     # Waiting: its next try. Sending: its claim goes stale. Sent: it is pruned. Stuck: never.
     due_at: float | None
     aged_from: float  # its writing, or its approval
-    approve_after_s: float  # the writer's, which no other sender can lengthen
+    approve_after_s: float  # the shortest of its writer's and its senders'
 
     tries: int = 0
     attempts: int = 0  # those tries that the server failed or refused

@@ -86,6 +86,7 @@ class Outbox:
         json: Any = None,
         content: bytes | str | None = None,
         data: Mapping[str, Any] | None = None,
+        files: Any = None,
         params: Any = None,
         headers: Mapping[str, str] | None = None,
         key: str | None = None,
@@ -104,8 +105,8 @@ class Outbox:
             )
         key = check_key(settings.new_key() if key is None else key)
         order_key = None if order_key is None else check_name(order_key, "order_key")
-        body = {"json": json, "content": content, "data": data}
-        request = freeze(self._client, method, url, headers, params, body)
+        body = {"json": json, "content": content, "data": data, "files": files}
+        request = freeze(self._client, method, url, headers, params, body, attempted)
         now = settings.clock()
         new = Item(
             key=key,

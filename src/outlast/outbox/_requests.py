@@ -3,9 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterable, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from outlast._model.errors import InvalidInputError, InvalidOptionError
 from outlast._model.limits import MAX_PAYLOAD_BYTES, check_name
@@ -18,14 +19,20 @@ AnyClient: TypeAlias = "httpx.AsyncClient | httpx.Client"
 MAX_URL_CHARS = 16 * 1024
 MAX_HEADER_CHARS = 32 * 1024
 
-CREDENTIAL_HEADER = re.compile(r"(?i)(authorization|cookie|api[-_]?key|(auth|access)[-_]?token)$")
-_CREDENTIAL_PARAM = re.compile(r"(?i)password|api[-_]?key|access[-_]?token|client[-_]?secret")
+# Not every token: one for a page or for a sync is no credential.
+_CREDENTIAL = (
+    r"password|secret|(api|access|secret|subscription)[-_]?key"
+    r"|(access|api|auth|bearer|[cx]srf|private|refresh|security|session)[-_]?token"
+)
+CREDENTIAL_HEADER = re.compile(rf"(?i)(authorization|cookie|{_CREDENTIAL})$")
+_CREDENTIAL_PARAM = re.compile(rf"(?i)^token$|({_CREDENTIAL})$")
 _NOT_THE_WRITERS = ("host", "content-length", "transfer-encoding", "written-at")
+_MULTIPART = "multipart/form-data; boundary="
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VISIBLE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 _WAY_OUT = (
-    "and the outbox stores none. Give it to the httpx client, as auth=, headers= or cookies=, "
-    "which adds it at each attempt."
+    "and the outbox stores none. Give it to the httpx client, as auth=, headers=, cookies= "
+    "or params=, which adds it at each attempt."
 )
 
 
@@ -54,10 +61,10 @@ def check_client(client: object, blocking: bool) -> None:
             f"The client is a {type(client).__name__}. Give Outbox an httpx.AsyncClient, or "
             "SyncOutbox an httpx.Client."
         )
-    if client.params or client.base_url.query:
+    if client.base_url.query:
         raise InvalidOptionError(
-            "The client has a query of its own, which could differ between attempts or hold a "
-            "credential. Give params= to write(), and credentials to the client as auth=."
+            "The client's base_url has a query, so no path can be joined to it. Give the query to "
+            "the client as params=."
         )
 
 
@@ -86,6 +93,7 @@ def freeze(
     headers: Mapping[str, str] | None,
     params: Any,
     body: dict[str, Any],
+    attempted: bool,
 ) -> Request:
     """Encoded by httpx, so that it equals a request that the client has sent directly.
 
@@ -96,14 +104,18 @@ def freeze(
         raise InvalidOptionError('The method is malformed. Give one such as "POST", then the URL.')
     own_headers = _checked_headers({} if headers is None else headers)
     _check_body(body)
+    boundary = _add_boundary(own_headers, attempted) if body["files"] else None
     build = httpx.Request if client is None else client.build_request
     try:
         given = httpx.URL(url)
         if given.userinfo:
             raise InvalidOptionError(f"The URL holds a login. That is a credential, {_WAY_OUT}")
         built = build(method, given, headers=own_headers, params=params, **body)
-        content = built.read()
-    except InvalidOptionError:
+        if client is not None and client.params:  # which may be credentials, so are added later
+            bare = built.url.copy_with(query=given.query or None)
+            built.url = httpx.Request(method, bare, params=params).url
+        content = _read(cast(Iterable[bytes], built.stream))
+    except (InvalidOptionError, InvalidInputError):
         raise
     except httpx.InvalidURL:
         raise InvalidOptionError("The URL is malformed. Check it, and escape its parts.") from None
@@ -115,16 +127,43 @@ def freeze(
         raise InvalidOptionError(
             "The URL names no server. Begin it with https://, or give the client a base_url."
         )
-    for name in filter(_CREDENTIAL_PARAM.fullmatch, built.url.params):
+    for name in filter(_CREDENTIAL_PARAM.search, built.url.params):
         raise InvalidOptionError(f'The query\'s "{name}" holds a credential, {_WAY_OUT}')
     if not 0 < (built.url.port or 80) < 65536:
         raise InvalidOptionError("The URL's port is out of range. Give 1 to 65535.")
     whole = str(built.url.copy_with(userinfo=b"", fragment=None, raw_path=built.url.raw_path))
     _check_size("URL", len(whole), MAX_URL_CHARS)
-    _check_size("content", len(content), MAX_PAYLOAD_BYTES)
     if "content-type" in built.headers:
         own_headers["content-type"] = built.headers["content-type"]
+    if boundary is not None:
+        # One that follows from the parts, so that the same write again is the same request.
+        lasting = hashlib.sha256(content.replace(boundary.encode(), b"")).hexdigest()[:32]
+        content = content.replace(boundary.encode(), lasting.encode())
+        own_headers["content-type"] = _MULTIPART + lasting
     return Request(built.method, whole, given.is_relative_url, own_headers, content)
+
+
+def _add_boundary(headers: dict[str, str], attempted: bool) -> str | None:
+    """None if the writer has chosen one."""
+    if re.match(r"multipart/form-data.*;\s*boundary=.", headers.get("content-type", "")):
+        return None
+    if attempted or "content-type" in headers:
+        raise InvalidOptionError(
+            "With files=, a request that was attempted or has a Content-Type needs its boundary. "
+            f'Give every try the header "Content-Type: {_MULTIPART}...", with one random text.'
+        )
+    boundary = secrets.token_hex(16)
+    headers["content-type"] = _MULTIPART + boundary
+    return boundary
+
+
+def _read(stream: Iterable[bytes]) -> bytes:
+    """No further than the limit, since a file may be of any length."""
+    chunks, size = [], 0
+    for chunk in stream:
+        chunks.append(chunk)
+        _check_size("content", size := size + len(chunk), MAX_PAYLOAD_BYTES)
+    return b"".join(chunks)
 
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -154,7 +193,8 @@ def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _check_body(body: dict[str, Any]) -> None:
-    if len(given := [name for name, value in body.items() if value is not None]) > 1:
+    given = [name for name, value in body.items() if value is not None]
+    if len(given) > 1 and set(given) != {"data", "files"}:
         raise InvalidOptionError(f"The request has {' and '.join(given)}. Give one of them.")
     if not isinstance(content := body["content"], bytes | str | None):
         raise InvalidInputError(
@@ -167,6 +207,6 @@ def _check_body(body: dict[str, Any]) -> None:
 def _check_size(what: str, size: int, most: int) -> None:
     if size > most:
         raise InvalidInputError(
-            f"The request's {what} has {size:,} bytes, and the limit is {most:,}. Nothing was "
-            "written. Split it, or send a reference to it."
+            f"The request's {what} has at least {size:,} bytes, and the limit is {most:,}. "
+            "Nothing was written. Split it, or send a reference to it."
         )

@@ -6,15 +6,16 @@ import heapq
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
-from outlast._model.errors import StoreError
+from outlast._model.errors import CommitUnknownError, StoreError, StoreFullError
 from outlast.outbox import rules
 from outlast.outbox._errors import OutboxClosedError
-from outlast.outbox._items import Item, Report
+from outlast.outbox._items import DAMAGED, Answer, Item, Report
 from outlast.outbox._requests import AnyClient, Request, digest_of
 from outlast.outbox._settings import Settings
-from outlast.outbox.contract import Due, OutboxStore
+from outlast.outbox.contract import Due, OutboxStore, Rule
 
 OnReport: TypeAlias = Callable[[Report], object]
 
@@ -22,6 +23,7 @@ _PAGE = 128
 _PRUNED_AT_ONCE = 500
 _PRUNE_EVERY_S = 60.0
 _COMPLAIN_EVERY_S = 60.0
+_PARTING_PATIENCE_S = 1.0
 
 logger = logging.getLogger("outlast.outbox")
 
@@ -56,7 +58,7 @@ class _Sweep:
 
 
 class Sender:
-    """One call of `flush` or `run`. If that is cancelled, its claims are left to go stale."""
+    """One call of `flush` or `run`. However that ends, it tries to leave no claim behind."""
 
     def __init__(
         self,
@@ -72,6 +74,8 @@ class Sender:
         self._places = places  # shared by the senders of one outbox
         self._force = force
         self._attempts: dict[Due, asyncio.Task[Item | None]] = {}
+        # How to end each claim that this sender may hold: the first rule for which there is room.
+        self._endings: dict[Due, list[Rule[bool]]] = {}
         self._sweep: _Sweep | None = None
         self._stirred = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -95,6 +99,8 @@ class Sender:
         try:
             self.cut_off()
             await asyncio.gather(*self._attempts.values(), return_exceptions=True)
+            self._attempts.clear()
+            await self._part()
         finally:
             self.ended.set()
 
@@ -110,6 +116,7 @@ class Sender:
         while not self._stopping.is_set():
             self._stirred.clear()
             try:
+                await self._end_claims()
                 if await self._advance():
                     await self._begin_sweep()
                     await self._advance()
@@ -144,8 +151,36 @@ class Sender:
             self._stirred.clear()
             await self._advance()
             if not self._attempts:
+                await self._part()
                 return self._raise_errors()
             await self._stirred.wait()
+
+    async def _part(self) -> None:
+        """At worst a claim goes stale, and another sender repeats the request under its key."""
+        if self._endings:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PARTING_PATIENCE_S):
+                    await self._end_claims()
+            self._endings.clear()
+
+    async def _end_claims(self) -> None:
+        """Those whose attempts were cut off, or could not use the store."""
+        if left := [due for due in self._endings if due not in self._attempts]:
+            for outcome in await asyncio.gather(*map(self._end, left), return_exceptions=True):
+                if isinstance(outcome, Exception):
+                    self._errors = self._errors or [outcome]
+
+    async def _end(self, due: Due) -> None:
+        *fuller, barest = self._endings[due]
+        for rule in fuller:
+            with contextlib.suppress(StoreFullError):
+                return await self._end_by(due, rule)
+        return await self._end_by(due, barest)
+
+    async def _end_by(self, due: Due, rule: Rule[bool]) -> None:
+        _, made_sent = await self._store.update(due.key, rule)
+        self._sent += made_sent
+        del self._endings[due]
 
     async def _advance(self) -> bool:
         """Take in the attempts that have ended, and begin others. Whether the sweep has run dry."""
@@ -160,7 +195,7 @@ class Sender:
                 raise OutboxClosedError(
                     "The outbox's httpx client has been closed. Close the outbox first."
                 )
-            if found not in self._attempts:
+            if found not in self._attempts and found not in self._endings:
                 self._attempts[found] = attempt = asyncio.create_task(self._attempt(found))
                 attempt.add_done_callback(lambda _: self.stir())
         return False
@@ -181,47 +216,72 @@ class Sender:
 
     async def _attempt(self, due: Due) -> Item | None:
         """The item, if the server is now known to have it."""
-        from outlast.outbox._exchange import exchange  # which needs httpx
-
-        store, settings, policy = self._store, self._settings, self._settings.policy
-        now = settings.clock  # read inside each update, so after any wait for the lock
         async with self._places:
             if self._stopping.is_set():
                 return None
-            token = settings.new_token()
-            claimed, granted = await store.update(
-                due.key,
-                lambda item: rules.claim(item, due.position, token, now(), policy, self._force),
-            )
-            if claimed is None or not granted:
+            token = self._settings.new_token()
+            if (claimed := await self._claim(due, token)) is None:
                 return None
             renewing = asyncio.create_task(self._renew(due.key, token))
             try:
-                if (content := await self._content_of(claimed)) is None:
-                    return None
-                heard = await exchange(self._client, claimed, content, settings.timeout_s)
+                is_sent = await self._send(due, claimed, token)
             finally:
                 renewing.cancel()
-            chance = settings.random()
-            _, made_sent = await store.update(
-                due.key, lambda item: rules.settle(item, claimed, heard, now(), chance, policy)
+            await self._end(due)
+        return claimed if is_sent else None
+
+    async def _claim(self, due: Due, token: str) -> Item | None:
+        # The clock is read inside each update, so after any wait for the lock.
+        now, policy = self._settings.clock, self._settings.policy
+        # Beforehand, since an update that is cancelled may be committed all the same.
+        self._endings[due] = [lambda item: rules.give_back(item, token, now())]
+        try:
+            claimed, granted = await self._store.update(
+                due.key,
+                lambda item: rules.claim(item, due.position, token, now(), policy, self._force),
             )
-        self._sent += made_sent
-        return claimed if not isinstance(heard, str) and rules.judge(heard) == "sent" else None
+        except StoreError as error:
+            if not isinstance(error, CommitUnknownError):
+                del self._endings[due]
+            raise
+        if not granted:
+            del self._endings[due]
+        return claimed if granted else None
+
+    async def _send(self, due: Due, claimed: Item, token: str) -> bool:
+        """Whether the server has it. How to record the outcome is left in `_endings`."""
+        from outlast.outbox._exchange import KeyReplaced, exchange  # which needs httpx
+
+        settings, now = self._settings, self._settings.clock
+
+        def halt(reason: str) -> bool:
+            self._endings[due] = [lambda item: rules.halt(item, token, reason, now())]
+            return False
+
+        def settling(heard: Answer | str) -> Rule[bool]:
+            return lambda item: rules.settle(item, claimed, heard, now(), chance, settings.policy)
+
+        # If it was discarded since the claim, and its key perhaps used again, the token is gone.
+        if (content := await self._content_of(claimed)) is None:
+            return halt(DAMAGED)
+        try:
+            heard = await exchange(self._client, claimed, content, settings.timeout_s)
+        except KeyReplaced as error:
+            return halt(str(error))
+        chance = settings.random()
+        self._endings[due] = [settling(heard)]
+        if isinstance(heard, str):
+            return False
+        if heard.content:
+            self._endings[due].append(settling(replace(heard, content=b"", truncated=True)))
+        return rules.judge(heard) == "sent"
 
     async def _content_of(self, item: Item) -> bytes | None:
-        """None if the item has been discarded since its claim, and its key perhaps used again."""
-        if (content := await self._store.content(item.key)) is not None:
-            request = Request(item.method, item.url, item.relative, item.headers, content)
-            if digest_of(request, item.order_key) == item.digest:
-                return content
-        stored = await self._store.get(item.key)
-        if stored is not None and stored.position == item.position:
-            raise StoreError(
-                f'The outbox is damaged: the request under the key "{item.key}" is not what was '
-                "written, and is not sent. Discard it, or restore a backup."
-            )
-        return None
+        """None unless it is what was written."""
+        if (content := await self._store.content(item.key)) is None:
+            return None
+        request = Request(item.method, item.url, item.relative, item.headers, content)
+        return content if digest_of(request, item.order_key) == item.digest else None
 
     async def _renew(self, key: str, token: str) -> None:
         now, policy, held = self._settings.clock, self._settings.policy, True

@@ -1,5 +1,6 @@
 """The store contract in terms of the tables, for a file and for memory alike."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from sqlite3 import Connection
@@ -38,6 +39,9 @@ class SqlOutboxStore(OutboxStore):
         return await self._read(lambda db: _tables.items(db, states, after, limit))
 
     async def due(self, now: float, after: int, limit: int) -> Sequence[Due]:
+        if now == math.inf:
+            return await self._read(lambda db: _tables.free_to_go(db, after, limit))
+
         def without_waking(db: Connection) -> list[Due] | None:
             return None if _tables.any_rested(db, now) else _tables.due(db, now, after, limit)
 

@@ -1,9 +1,7 @@
 """The outbox's store in a SQLite file, which the threads and processes of one machine may share."""
 
 import asyncio
-import contextlib
 import os
-import sqlite3
 import threading
 import weakref
 from collections import deque
@@ -14,11 +12,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
-from outlast._model.errors import InvalidOptionError, StoreError
-from outlast.outbox import _tables
+from outlast._model.errors import InvalidOptionError, StoreFullError
 from outlast.outbox._errors import OutboxClosedError
+from outlast.outbox._file import File
 from outlast.outbox._sql_store import SqlOutboxStore, Work
-from outlast.stores.sqlite.connection import DURABLE, Connection, connect
 
 T = TypeVar("T")
 _Job: TypeAlias = tuple[Work[Any], Future[Any]]
@@ -28,7 +25,7 @@ _CLOSING_PATIENCE_S = 2.0
 
 FORKED = (
     "This outbox was used before the process forked, and its thread and its connection cannot "
-    "come along. Open it after the fork."
+    "come along. Make a new outbox, with a new client, after the fork."
 )
 
 
@@ -45,34 +42,35 @@ class SqliteOutboxStore(SqlOutboxStore):
         self._lock = threading.Lock()  # so that no work is handed to a link that is closing
         self._link: _Link | None = None
 
-    def _linked(self) -> "_Link":
-        if self._link is None:
-            self._link = _Link(_File(self.path, self._where, self._create))
-        elif self._link.pid != os.getpid():
+    def _hand_over(self, hand: Callable[["_Link"], Future[T]]) -> asyncio.Future[T]:
+        if self._is_inherited():  # first, since the lock may have been held at the fork
             raise OutboxClosedError(FORKED)
-        return self._link
+        with self._lock:
+            self._link = self._link or _Link(File(self.path, self._where, self._create))
+            return asyncio.wrap_future(hand(self._link))
+
+    def _is_inherited(self) -> bool:
+        return (link := self._link) is not None and link.pid != os.getpid()
 
     async def _read(self, work: Work[T]) -> T:
-        with self._lock:
-            future = self._linked().read(work)
-        return await asyncio.wrap_future(future)
+        return await self._hand_over(lambda link: link.read(work))
 
     async def _write(self, work: Work[T]) -> T:
-        with self._lock:
-            future = self._linked().write(work)
-        return await asyncio.wrap_future(future)
+        return await self._hand_over(lambda link: link.write(work))
 
     async def close(self) -> None:
+        if self._is_inherited():
+            return
         with self._lock:
             link, self._link = self._link, None
-        if link is not None and link.pid == os.getpid():
+        if link is not None:
             await link.close()
 
 
 class _Link:
     """A thread for the file. Writes that arrive during one commit share the next."""
 
-    def __init__(self, file: "_File") -> None:
+    def __init__(self, file: File) -> None:
         self.pid = os.getpid()
         self._file = file
         self._writes: deque[_Job] = deque()
@@ -100,13 +98,18 @@ class _Link:
 
     def _carry_out(self, jobs: list[_Job], begin: str) -> None:
         jobs = [(work, future) for work, future in jobs if future.set_running_or_notify_cancel()]
-        if not jobs:
-            return
+        if jobs:
+            self._transact(jobs, begin)
+
+    def _transact(self, jobs: list[_Job], begin: str) -> None:
         try:
             results = self._file.run(lambda db: [work(db) for work, _ in jobs], begin)
         except BaseException as error:
-            for _, future in jobs:
-                future.set_exception(error)
+            for job in jobs:
+                if isinstance(error, StoreFullError) and len(jobs) > 1:
+                    self._transact([job], begin)  # there may be room for all but a large one
+                else:
+                    job[1].set_exception(error)
         else:
             for (_, future), result in zip(jobs, results, strict=True):
                 future.set_result(result)
@@ -120,110 +123,13 @@ class _Link:
         await closed
 
 
-def _serve(
-    calls: SimpleQueue[Callable[[], None] | None], file: "_File", closed: Future[None]
-) -> None:
+def _serve(calls: SimpleQueue[Callable[[], None] | None], file: File, closed: Future[None]) -> None:
     """Outside `_Link`, so that one that is dropped unclosed is collected, and its thread ends."""
     closed.set_running_or_notify_cancel()
     try:
         while call := calls.get():
             call()
             del call
-        file.disconnect()
+        file.close()
     finally:
         closed.set_result(None)
-
-
-class _File:
-    """A connection that is made when it is needed, and made again if someone has closed it."""
-
-    def __init__(self, path: Path, where: str, create: bool) -> None:
-        self._path = path
-        self._where = where
-        self._create = create
-        self._abandoned = False
-        self._open: tuple[sqlite3.Connection, Connection] | None = None
-        self._inode: int | None = None
-
-    def run(self, work: Work[T], begin: str) -> T:
-        result = self._connection().run(work, begin)
-        # SQLite would go on committing to a file that nobody can find again.
-        if self._inode != self._inode_now():
-            self.disconnect()
-            raise StoreError(
-                f"{self._where} was deleted or replaced while it was open, and its items went "
-                "with it. Write them again."
-            )
-        return result
-
-    def disconnect(self) -> None:
-        opened, self._open = self._open, None
-        if opened is not None:
-            opened[1].close()
-
-    def abandon(self) -> None:
-        """From any thread. Whatever waits for a lock fails."""
-        self._abandoned = True
-        self.disconnect()
-
-    def _connection(self) -> Connection:
-        if (opened := self._open) is not None:
-            with contextlib.suppress(sqlite3.ProgrammingError):
-                _ = opened[0].in_transaction  # raises once it is closed
-                return opened[1]
-        if self._abandoned:
-            raise StoreError(f"{self._where} has been closed.")
-        try:
-            self._check_path()
-            db = connect(
-                f"{self._path.as_uri()}?mode={'rwc' if self._create else 'rw'}", self._where
-            )
-            self._open = db, (connection := Connection(db, self._where))
-            self._prepare(connection)
-        except BaseException as error:
-            self.disconnect()
-            if isinstance(error, OSError):
-                raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
-            raise
-        self._inode = self._inode_now()
-        return connection
-
-    def _inode_now(self) -> int | None:
-        try:
-            return self._path.stat().st_ino
-        except OSError:
-            return None
-
-    def _check_path(self) -> None:
-        path, where = self._path, self._where
-        if not (self._create or path.exists()):
-            raise StoreError(f"There is no outbox at {where}. Check the path.")
-        if not path.parent.is_dir():
-            raise StoreError(f"The folder of {where} does not exist. Create it first.")
-        # SQLite takes a file of one byte for an empty database, and would overwrite it.
-        if path.exists() and (not path.is_file() or path.stat().st_size == 1):
-            raise StoreError(f"{where} is not an outbox. Give the path of an outbox's file.")
-
-    def _prepare(self, connection: Connection) -> None:
-        """Look before writing anything, so that a file that is refused stays as it was."""
-        where = self._where
-        exists = connection.run(lambda db: _tables.exist(db, where), "BEGIN")
-        if not (exists or self._create):
-            raise StoreError(f"{where} is not an outbox. Give the path of an outbox's file.")
-        connection.run(lambda db: db.executescript(DURABLE))
-        mode = connection.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
-        if mode != [("wal",)]:
-            raise StoreError(f"{where} cannot keep a write-ahead log. Use a local disk.")
-        if not exists:
-            connection.run(lambda db: _tables.create(db, where), "BEGIN IMMEDIATE")
-        # Not only when it is new: whoever made the file may have died before this point.
-        _sync_folder(self._path.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":  # Windows cannot open a folder, and journals its entries
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,11 +1,11 @@
 """`SyncOutbox`: the outbox for code that does not use asyncio."""
 
-import asyncio
-import concurrent.futures
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 
 from outlast.outbox._errors import OutboxClosedError
@@ -13,6 +13,7 @@ from outlast.outbox._outbox import CLOSED, Outbox
 from outlast.outbox._settings import Options
 from outlast.outbox._sqlite import FORKED
 from outlast.outbox.contract import OutboxStore
+from outlast.stores.loop_thread import LoopThread, Refusals
 
 if TYPE_CHECKING:
     import httpx
@@ -20,48 +21,18 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_REFUSALS = Refusals(
+    OutboxClosedError,
+    after_a_fork=FORKED,
+    on_own_thread="A SyncOutbox was called from its own on_report, where it would wait for ever. "
+    "Hand the report to another thread.",
+    after_closing=CLOSED,
+    during_closing="The outbox was closed during this call.",
+)
+
 
 class _OverBlockingClient(Outbox):
     _blocking_client = True
-
-
-class _LoopThread:
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        self._stop = asyncio.Event()
-        self._thread = threading.Thread(target=self._serve, name="outlast-outbox", daemon=True)
-        self._thread.start()
-
-    def _serve(self) -> None:
-        with self._runner:
-            self._runner.run(self._stop.wait())
-
-    def check_caller(self) -> None:
-        if self.pid != os.getpid():
-            raise OutboxClosedError(FORKED)
-        if threading.current_thread() is self._thread:
-            raise OutboxClosedError(
-                "A SyncOutbox was called from its own on_report, where it would wait for ever. "
-                "Hand the report to another thread."
-            )
-
-    def begin(self, call: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        return asyncio.run_coroutine_threadsafe(call, self._loop)
-
-    def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._stop.set)
-        self._thread.join()
-
-
-def _result(future: concurrent.futures.Future[T]) -> T:
-    try:
-        return future.result()
-    except concurrent.futures.CancelledError:
-        raise OutboxClosedError("The outbox was closed during this call.") from None
-    finally:
-        future.cancel()  # after Ctrl-C
 
 
 def _blocking(
@@ -88,8 +59,8 @@ class SyncOutbox:
         **options: Unpack[Options],
     ) -> None:
         self._outbox = _OverBlockingClient(store, client=cast(Any, client), **options)
-        self._lock = threading.Lock()  # so that no call is handed to a loop that will not run it
-        self._thread: _LoopThread | None = None
+        self._lock = threading.RLock()  # a signal's handler may close it, even while it closes
+        self._thread: LoopThread | None = None
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -111,18 +82,19 @@ class SyncOutbox:
 
     def close(self) -> None:
         """End `run` and `flush` on other threads. In a forked child it does nothing."""
-        if (thread := self._thread) is not None and thread.pid != os.getpid():
+        if (thread := self._thread) is not None and thread.is_inherited:
             return
         with self._locked():
-            self._closed = True
-            if (thread := self._thread) is not None:
+            was_closed, self._closed = self._closed, True
+            if not was_closed and (thread := self._thread) is not None:
                 try:
-                    _result(thread.begin(self._outbox.close()))
+                    thread.call(self._outbox.close)
                 finally:
+                    self._dismissal.detach()
                     thread.stop()
                     self._thread = None
 
-    def _locked(self) -> threading.Lock:
+    def _locked(self) -> AbstractContextManager[object]:
         """The lock, unless waiting for it could last for ever."""
         if (thread := self._thread) is not None:
             thread.check_caller()
@@ -132,9 +104,12 @@ class SyncOutbox:
         with self._locked():
             if self._closed:
                 raise OutboxClosedError(CLOSED)
-            self._thread = self._thread or _LoopThread()
-            future = self._thread.begin(make())
-        return _result(future)
+            if (thread := self._thread) is None:
+                thread = LoopThread("outlast-outbox", _REFUSALS)
+                self._dismissal = weakref.finalize(self, thread.dismiss)
+                self._dismissal.atexit = False  # a program may write as it exits
+                self._thread = thread
+        return thread.call(make)
 
     write = _blocking(Outbox.write)
     flush = _blocking(Outbox.flush)

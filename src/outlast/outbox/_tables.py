@@ -1,13 +1,14 @@
 """The outbox's tables in SQLite, and the statements on them. The caller holds the transaction."""
 
 import json
+import math
 from collections.abc import Collection
 from dataclasses import fields, replace
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from outlast._model.errors import StoreError
-from outlast.outbox._items import Answer, Item, State
+from outlast.outbox._items import DAMAGED, UNREADABLE, Answer, Item, State
 from outlast.outbox.contract import Census, Due, Rule
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ _RESTED = (
     f"INDEXED BY outlast_outbox_changed {{}} WHERE shelf = {_RESTING} AND changed_at > ?",
 )
 _EXPIRED = f"FROM outlast_outbox WHERE shelf = {_SENT} AND due_at <= ?"
+_ROW = "position, item, answer, key, state, line, due_at, changed_at"
 _IN_JSON = tuple(each.name for each in fields(Item) if each.name not in ("position", "answer"))
 
 
@@ -78,9 +80,9 @@ def update(
     db: Connection, key: str, rule: Rule[T], content: bytes
 ) -> tuple[Item | None, T] | Exception:
     """What the rule raises is returned, so that it does not spoil a shared transaction."""
-    row = _first(db, "SELECT position, item, answer, shelf FROM outlast_outbox WHERE key = ?", key)
+    row = _first(db, f"SELECT shelf, {_ROW} FROM outlast_outbox WHERE key = ?", key)
     try:
-        old = _item(*row[:3]) if row else None
+        old = _item(*row[1:]) if row else None
         new, result = rule(old)
     except Exception as error:
         return error
@@ -94,7 +96,7 @@ def update(
         _delete(db, old.position)
     else:
         # Only of one that was held need it be asked whether its line still holds it.
-        _replace(db, new, behind=row[3] == _HELD and _is_behind(db, new))
+        _replace(db, new, behind=row[0] == _HELD and _is_behind(db, new))
     _count(db, old.state if old else None, new.state if new else None)
     if old and (line := _line(old)) is not None and (new is None or _line(new) is None):
         _advance(db, line)
@@ -114,7 +116,7 @@ def _insert(db: Connection, item: Item, content: bytes) -> None:
 def _replace(db: Connection, item: Item, behind: bool) -> None:
     db.execute(
         "UPDATE outlast_outbox SET state = ?, shelf = ?, line = ?, due_at = ?, changed_at = ?,"
-        " item = ?, answer = ? WHERE position = ?",
+        " item = coalesce(?, item), answer = ? WHERE position = ?",
         (*_columns(item, behind), item.position),
     )
 
@@ -152,7 +154,7 @@ def _advance(db: Connection, line: str) -> None:
 
 
 def get(db: Connection, key: str) -> Item | None:
-    row = _first(db, "SELECT position, item, answer FROM outlast_outbox WHERE key = ?", key)
+    row = _first(db, f"SELECT {_ROW} FROM outlast_outbox WHERE key = ?", key)
     return _item(*row) if row else None
 
 
@@ -174,7 +176,7 @@ def items(db: Connection, states: Collection[State], after: int, limit: int) -> 
         for state in set(states)
         for (position,) in db.execute(f"{of_state} LIMIT ?", (state.value, after, limit))
     )
-    read = "SELECT position, item, answer FROM outlast_outbox WHERE position = ?"
+    read = f"SELECT {_ROW} FROM outlast_outbox WHERE position = ?"
     return [_item(*_first(db, read, position)) for position in positions[:limit]]
 
 
@@ -200,6 +202,17 @@ def due(db: Connection, now: float, after: int, limit: int) -> list[Due]:
         (after, now, now, limit),
     )
     return [Due(*row) for row in rows]
+
+
+def free_to_go(db: Connection, after: int, limit: int) -> list[Due]:
+    """Due or not. Waking them all would leave `due` to read past those that are in a pause."""
+    of_state = (
+        "SELECT position, key FROM outlast_outbox INDEXED BY outlast_outbox_state"
+        f" WHERE state = ? AND position > ? AND shelf != {_HELD} ORDER BY position LIMIT ?"
+    )
+    states = (State.WAITING, State.SENDING)
+    rows = (row for state in states for row in db.execute(of_state, (state.value, after, limit)))
+    return [Due(*row) for row in sorted(rows)[:limit]]
 
 
 def first_in_line(db: Connection, order_key: str) -> Due | None:
@@ -239,11 +252,12 @@ def _columns(item: Item, behind: bool) -> tuple[object, ...]:
     if answer := item.answer:
         record["answer"] = [answer.status, answer.headers, answer.truncated]
     times = (item.due_at, item.changed_at)
-    stored = (json.dumps(record, separators=(",", ":")), answer and answer.content)
-    return (item.state.value, shelf, _line(item), *times, *stored)
+    # What is left of an unreadable item stays, for whoever can mend it.
+    text = None if item.digest == UNREADABLE else json.dumps(record, separators=(",", ":"))
+    return (item.state.value, shelf, _line(item), *times, text, answer and answer.content)
 
 
-def _item(position: int, text: str, answer_content: bytes | None) -> Item:
+def _item(position: int, text: str, answer_content: bytes | None, *columns: Any) -> Item:
     try:
         record = json.loads(text)
         record["state"] = State(record["state"])
@@ -252,7 +266,26 @@ def _item(position: int, text: str, answer_content: bytes | None) -> Item:
             record["answer"] = Answer(status, headers, answer_content or b"", truncated)
         return Item(position=position, **record)
     except (ValueError, TypeError, KeyError):
-        raise StoreError(
-            f"The outbox is damaged: its item at position {position} cannot be read. "
-            "Restore a backup."
-        ) from None
+        return _unreadable(position, *columns)
+
+
+def _unreadable(
+    position: int, key: str, state: str, line: str | None, due_at: float | None, changed_at: float
+) -> Item:
+    """Enough of it to be listed and discarded."""
+    return Item(
+        key=key,
+        method="",
+        url="",
+        order_key=line,
+        digest=UNREADABLE,
+        written_at=changed_at,
+        position=position,
+        state=State(state),
+        touched=True,
+        changed_at=changed_at,
+        due_at=due_at,
+        aged_from=changed_at,
+        approve_after_s=math.inf,
+        reason=DAMAGED,
+    )

@@ -11,12 +11,13 @@ from typing import Literal
 
 from outlast._model.durations import format_seconds
 from outlast.outbox._errors import KeyConflictError
-from outlast.outbox._items import Answer, Cause, Item, Outcome, Report, State
+from outlast.outbox._items import DAMAGED, UNREADABLE, Answer, Cause, Item, Outcome, Report, State
 from outlast.outbox.contract import Census
 
 LONGEST_RETRY_AFTER_S = 3600.0
 _JITTER = 0.25
 _QUOTED_CHARS = 200
+_LONGEST_GAP = 1 / 24  # of the longest silence
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,8 +56,11 @@ def claim(
         return item, False
     if not (is_due(item, now) or (force and item.state is State.WAITING)):
         return item, False
-    age_s = now - item.aged_from
-    if age_s >= min(item.approve_after_s, policy.approve_after_s):
+    if item.digest == UNREADABLE:
+        return _stuck(item, DAMAGED, now), False
+    item = _as_of(item, now, policy)
+    approve_after_s = min(item.approve_after_s, policy.approve_after_s)
+    if (age_s := now - item.aged_from) >= approve_after_s:
         risk = (
             "The server may have acted on it and forgotten its key, and would then act twice."
             if item.touched
@@ -72,7 +76,7 @@ def claim(
         tries=item.tries + 1,
         changed_at=now,
         due_at=now + policy.lease_s,
-        aged_from=min(item.aged_from, now),  # or one written under a fast clock would never age
+        approve_after_s=approve_after_s,
     )
     return claimed, True
 
@@ -80,7 +84,37 @@ def claim(
 def renew(item: Item | None, token: str, now: float, policy: Policy) -> tuple[Item | None, bool]:
     if item is None or item.token != token:
         return item, False
-    return replace(item, changed_at=now, due_at=now + policy.lease_s), True
+    return replace(_as_of(item, now, policy), changed_at=now, due_at=now + policy.lease_s), True
+
+
+def give_back(item: Item | None, token: str, now: float) -> tuple[Item | None, bool]:
+    """End a claim whose attempt was cut off. The item stays touched, and is due at once."""
+    if item is None or item.token != token:
+        return item, False
+    freed = replace(_keeping_age(item, now), state=State.WAITING, token=None)
+    return replace(freed, changed_at=now, due_at=min(item.due_at or now, now)), False
+
+
+def halt(item: Item | None, token: str, reason: str, now: float) -> tuple[Item | None, bool]:
+    """End a claim on an item that it would be wrong to try again."""
+    if item is None or item.token != token:
+        return item, False
+    halted = replace(_keeping_age(item, now), cause="refusal", cause_since=now)
+    return _stuck(halted, reason, now), False
+
+
+def _keeping_age(item: Item, now: float) -> Item:
+    """A clock that is set back does not make the server remember a key for longer."""
+    set_back_s = max(item.changed_at - now, 0.0) if item.touched else 0.0
+    return replace(item, aged_from=min(item.aged_from - set_back_s, now))
+
+
+def _as_of(item: Item, now: float, policy: Policy) -> Item:
+    """A long time with no try is not silence: the program was down, or the clock has leapt."""
+    if item.cause_since is not None and item.due_at is not None:
+        untried_s = now - item.due_at - policy.longest_silence_s * _LONGEST_GAP
+        item = replace(item, cause_since=item.cause_since + max(untried_s, 0.0))
+    return _keeping_age(item, now)
 
 
 def wire_headers(item: Item) -> dict[str, str]:
@@ -125,7 +159,7 @@ def settle(
         cause = verdict
     if item.token != claimed.token:
         return item, False
-    return _set_back(item, cause, heard, now, chance, policy), False
+    return _set_back(_as_of(item, now, policy), cause, heard, now, chance, policy), False
 
 
 def _set_back(
@@ -193,7 +227,7 @@ def retry(item: Item | None, now: float) -> tuple[Item | None, Outcome]:
         return item, _not_stuck(item)
     if item.needs_approval:
         return item, Outcome.NEEDS_APPROVAL
-    return _released(item, now), Outcome.RELEASED
+    return _released(_keeping_age(item, now), now), Outcome.RELEASED
 
 
 def approve(item: Item | None, now: float) -> tuple[Item | None, Outcome]:

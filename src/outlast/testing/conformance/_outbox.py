@@ -217,7 +217,8 @@ class OutboxStoreConformance:
         added = [await _add(store, key, due_at=100.0 - n) for n, key in enumerate("dcba")]
         wanted = [(item.position, item.key) for item in added]
         _expect([tuple(due) for due in await store.due(100.0, 0, 9)], wanted, "Due")
-        _expect(await _due(store, after=added[0].position, limit=2), "c b", "A later page")
+        for now in (100.0, math.inf):
+            _expect(await _due(store, now, added[0].position, 2), "c b", f"A later page at {now}")
 
     @_case
     async def test_an_item_is_due_when_its_time_comes(self, store: OutboxStore) -> None:
@@ -247,6 +248,7 @@ class OutboxStoreConformance:
         await _change(store, "b1", state=State.SENDING, due_at=200.0)
         await _change(store, "a2", touched=True)
         _expect(await _due(store), "free", "Due behind a stuck and a claimed item")
+        _expect(await _due(store, math.inf), "b1 free", "Due at any time")
         await _change(store, "a1", state=State.WAITING, due_at=100.0)
         _expect(await _due(store), "a1 free", "Due after a retry")
 

@@ -1,0 +1,168 @@
+"""The connection to an outbox's file: made when it is needed, and never carried over a fork."""
+
+import contextlib
+import logging
+import os
+import sqlite3
+import threading
+import weakref
+from pathlib import Path
+from typing import TypeVar
+
+from outlast._model.errors import StoreError, StoreUnavailableError
+from outlast.outbox import _tables
+from outlast.outbox._sql_store import Work
+from outlast.stores.sqlite.connection import DURABLE, Connection, connect
+
+T = TypeVar("T")
+
+logger = logging.getLogger("outlast.outbox")
+
+
+class File:
+    """A connection that is made when it is needed, and made again if someone has closed it."""
+
+    def __init__(self, path: Path, where: str, create: bool) -> None:
+        self._path = path
+        self._where = where
+        self._create = create
+        self._abandoned = False
+        self._open: tuple[sqlite3.Connection, Connection] | None = None
+        self._inode: int | None = None
+        self.connecting = threading.Lock()
+        _FORKS.watch(self)
+
+    def run(self, work: Work[T], begin: str) -> T:
+        result = self._run_connected(work, begin)
+        # SQLite would go on committing to a file that nobody can find again.
+        if self._inode != self._inode_now():
+            self.close()
+            self._inode = None
+            loss = (
+                f"{self._where} was deleted or replaced while it was open, and its items went "
+                "with it. Write them again."
+            )
+            logger.error(loss)  # since only one caller is told, and the next finds it empty
+            raise StoreError(loss)
+        return result
+
+    def _run_connected(self, work: Work[T], begin: str) -> T:
+        while True:
+            with self.connecting:
+                connection = self._connection()
+            try:
+                return connection.run(work, begin)
+            except StoreUnavailableError:
+                if self._open is not None:  # or it was disconnected, and nothing was committed
+                    raise
+
+    def close(self) -> None:
+        with self.connecting:  # a fork must not fall in the middle
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        opened, self._open = self._open, None
+        if opened is not None:
+            opened[1].close()
+
+    def abandon(self) -> None:
+        """From any thread. Whatever waits for a lock fails."""
+        self._abandoned = True
+        self.disconnect()
+
+    def _connection(self) -> Connection:
+        if (opened := self._open) is not None:
+            with contextlib.suppress(sqlite3.ProgrammingError):
+                _ = opened[0].in_transaction  # raises once it is closed
+                return opened[1]
+        if self._abandoned:
+            raise StoreError(f"{self._where} has been closed.")
+        try:
+            self._check_path()
+            db = connect(
+                f"{self._path.as_uri()}?mode={'rwc' if self._create else 'rw'}", self._where
+            )
+            self._open = db, (connection := Connection(db, self._where))
+            self._prepare(connection)
+        except BaseException as error:
+            self.disconnect()
+            if isinstance(error, OSError):
+                raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
+            raise
+        self._inode = self._inode or self._inode_now()
+        return connection
+
+    def _inode_now(self) -> int | None:
+        try:
+            return self._path.stat().st_ino
+        except OSError:
+            return None
+
+    def _check_path(self) -> None:
+        path, where = self._path, self._where
+        if not (self._create or path.exists()):
+            raise StoreError(f"There is no outbox at {where}. Check the path.")
+        if not path.parent.is_dir():
+            raise StoreError(f"The folder of {where} does not exist. Create it first.")
+        # SQLite takes a file of one byte for an empty database, and would overwrite it.
+        if path.exists() and (not path.is_file() or path.stat().st_size == 1):
+            raise StoreError(f"{where} is not an outbox. Give the path of an outbox's file.")
+
+    def _prepare(self, connection: Connection) -> None:
+        """Look before writing anything, so that a file that is refused stays as it was."""
+        where = self._where
+        exists = connection.run(lambda db: _tables.exist(db, where), "BEGIN")
+        if not (exists or self._create):
+            raise StoreError(f"{where} is not an outbox. Give the path of an outbox's file.")
+        connection.run(lambda db: db.executescript(DURABLE))
+        mode = connection.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
+        if mode != [("wal",)]:
+            raise StoreError(f"{where} cannot keep a write-ahead log. Use a local disk.")
+        if not exists:
+            connection.run(lambda db: _tables.create(db, where), "BEGIN IMMEDIATE")
+        # Not only when it is new: whoever made the file may have died before this point.
+        _sync_folder(self._path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder, and journals its entries
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class _Forks:
+    """Disconnects every file before a fork.
+
+    SQLite keeps one record of its locks for each file in a process. A child would inherit that
+    record without the locks, so even a new connection of its own would hold none. The parent would
+    then delete the write-ahead log on closing, and with it all that the child went on to write.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._files: weakref.WeakSet[File] = weakref.WeakSet()
+        self._held = threading.local()  # by the thread that forks
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._hold, after_in_parent=self._let_go, after_in_child=self._let_go
+            )
+
+    def watch(self, file: File) -> None:
+        with self._lock:
+            self._files.add(file)
+
+    def _hold(self) -> None:
+        self._held.locks = locks = contextlib.ExitStack()
+        locks.enter_context(self._lock)
+        for file in list(self._files):
+            locks.enter_context(file.connecting)
+            file.disconnect()
+
+    def _let_go(self) -> None:
+        self._held.locks.close()
+
+
+_FORKS = _Forks()
