@@ -54,10 +54,14 @@ def to_text(history: History) -> str:
     return "; ".join(map(" ".join, history))
 
 
+def steps_in(text: str) -> History:
+    return [tuple(words) for line in re.split(r"[;\n]", text) if (words := line.split())]
+
+
 def parse(text: str) -> History:
     if not isinstance(text, str):
         raise InvalidOptionError(f"replay is a {type(text).__name__}. Give a history as text.")
-    steps = [tuple(words) for line in re.split(r"[;\n]", text) if (words := line.split())]
+    steps = steps_in(text)
     if len(steps) > MOST_STEPS or steps.count(("day",)) > MOST_DAYS:
         raise InvalidOptionError(
             f"A history may have up to {MOST_STEPS} steps, and {MOST_DAYS} days. Shorten it."
