@@ -28,6 +28,7 @@ LEAVES = (*STEPS, "insert", "sleep", "long sleep", "own signal", "own event", "e
 IN_ORDER = ("then", "then", "together", "gather")
 RACES = ("race", "timeout")
 FAMILIES = ("child", "named child", "handle", "fan", "settled fan", "capped child")
+WITH_UNDO = ("undone", "undone thread", "flaky", "remote undone", "crowded undone")
 RETRIES = 8
 
 
@@ -39,6 +40,7 @@ class World:
         self.keys = defaultdict(set)
         self.undone = set()
         self.calls = 0
+        self.forced = set()  # runs, which owe no undo
 
     def act(self, path: str) -> str:
         self.keys[path].add(key := current_step().idempotency_key)
@@ -280,6 +282,7 @@ async def scenario(t):
             break
         for run_id, status in zip(roots, statuses, strict=True):
             if status in ("failed", "cancelled"):
+                check_that_all_was_undone(run_id, roots[run_id])
                 retried.append(await try_to_retry(t, run_id))
                 await send_mail(t, run_id, roots[run_id])
 
@@ -301,6 +304,7 @@ async def see_to(t, author, run_id, laps):
         if deed == "mail":
             await send_mail(t, run_id, laps)
         elif deed != "retry":
+            world.forced.update([run_id] if deed == "force" else [])
             await t.engine.cancel(run_id, force=deed == "force")
         elif await try_to_retry(t, run_id):
             was_retried = True
@@ -323,6 +327,15 @@ async def send_mail(t, run_id, laps):
         for kind, path, _ in leaves_of(laps):
             for number in (1, 2) if kind == "signals" else ():
                 await t.engine.signal(run_id, path, number, id=f"{path}/{number}")
+
+
+def check_that_all_was_undone(run_id, laps):
+    """A lap that has ended, like a child that has, is not undone."""
+    for kind, path, branches in laps[-1:] if run_id not in world.forced else ():
+        if kind in WITH_UNDO:
+            assert world.keys[path] <= world.undone, f"{kind} {path} was not undone"
+        for branch in branches if kind not in FAMILIES else ():
+            check_that_all_was_undone(run_id, [branch])
 
 
 async def check_effects(t, leaves, *, was_retried):

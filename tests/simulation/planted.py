@@ -1,8 +1,14 @@
-"""Bugs to plant in the engine, each as an edit to the source of one of its functions."""
+"""Bugs to plant in the engine, each as an edit to the source of one of its functions.
+
+`python -m tests.simulation.planted` prints the table of docs/simulation.md.
+"""
 
 import inspect
+import re
 import textwrap
 from dataclasses import dataclass
+
+import pytest
 
 from outlast._engine import loading
 from outlast._engine.driver import Driver
@@ -16,6 +22,10 @@ from outlast.stores import singletons
 from outlast.stores.planning import Plan
 from outlast.stores.sqlite import writes
 from outlast.stores.sqlite.lending import Loan
+from outlast.testing import SimulationFailure, simulate
+from tests.simulation import generated
+
+MOST_RUNS = 3_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,21 @@ class Bug:
         names = {}
         exec(source.replace(self.old, self.new), function.__globals__, names)
         monkeypatch.setattr(function, "__code__", names[self.function].__code__)
+
+    def catch(self, seed, runs):
+        """The first of these seeds that fails with the bug in place, and its failure."""
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            self.plant(monkeypatch)
+            try:
+                explore(seed, runs)
+            except SimulationFailure as failure:
+                return int(re.search(r", seed=(\d+), ", str(failure))[1]), failure
+        return None
+
+
+def explore(seed, runs):
+    options = {"seed": seed, "runs": runs, "shrink": False, **generated.OPTIONS}
+    return simulate(generated.scenario, *generated.WORKFLOWS, **options)
 
 
 BUGS = [
@@ -148,3 +173,9 @@ BUGS = [
         "notes.remove(topic, [place, _PLACE_OF + run_id, _TAKEN])",
     ),
 ]
+
+
+if __name__ == "__main__":
+    for bug in BUGS:
+        seed, failure = bug.catch(0, MOST_RUNS)
+        print(f"| {bug.title} | {seed + 1} | {str(failure.__cause__).splitlines()[0]:.120} |")
