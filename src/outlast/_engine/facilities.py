@@ -26,6 +26,9 @@ _COMPLAIN_EVERY_S = 10.0
 
 logger = logging.getLogger("outlast")
 
+# In a step: those of the engine that runs it, which need not be the one that it was registered on.
+STEP_FACILITIES: contextvars.ContextVar["Facilities"] = contextvars.ContextVar("outlast.facilities")
+
 
 class Facilities:
     def __init__(
@@ -40,6 +43,7 @@ class Facilities:
         self.loop = asyncio.get_running_loop()
         self.context = contextvars.copy_context()  # each step starts from a copy of it
         self.context.run(ALLOWS_LARGE.set, lambda: settings.blobs is not None)
+        self.context.run(STEP_FACILITIES.set, self)
         self.step_threads = runtime.threads("outlast-step", settings.max_threads)
         self.readers = self._store_threads("outlast-read", _READER_THREADS)
         self._writer = self._store_threads("outlast-commit", 1)
@@ -50,6 +54,7 @@ class Facilities:
             self.committer.porter = Porter(self, settings.blobs)
         self.on_offer: Callable[[RemoteTask], None] = lambda task: None  # of one that is in line
         self.chores: set[asyncio.Task[Any]] = set()
+        self.topic_waits: dict[str, set[asyncio.Future[None]]] = {}  # for this engine's own writes
         self._complain_at: dict[str, float] = {}
         self._lookers: dict[Callable[[], None], None] = {}
 

@@ -6,7 +6,14 @@ from outlast.testing._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from outlast._model.history import parse_run_history
+    from outlast.testing._agents.harness import (
+        AgentLoopHarness,
+        mount_agent_loop_test_dependencies,
+        mount_agent_loop_test_harness,
+    )
+    from outlast.testing._agents.inboxes import create_inbox_stub, unsupported_inbox
     from outlast.testing._agents.recording import RecordedModel
+    from outlast.testing._agents.scripted import ScriptedModel
     from outlast.testing._assertions import (
         assert_output,
         assert_run_status,
@@ -36,6 +43,7 @@ if TYPE_CHECKING:
     from outlast.testing.resuming import Resumable, ResumeWarning
 
 __all__ = [
+    "AgentLoopHarness",
     "CrashReport",
     "DeliveryReport",
     "MutableClock",
@@ -43,6 +51,7 @@ __all__ = [
     "RecordedModel",
     "Resumable",
     "ResumeWarning",
+    "ScriptedModel",
     "SimulatedNetwork",
     "SimulationFailure",
     "SimulationReport",
@@ -56,17 +65,22 @@ __all__ = [
     "assert_transport_conformance",
     "capture_history",
     "crash_everywhere",
+    "create_inbox_stub",
     "create_test_engine",
     "cut_power_everywhere",
     "fail_once",
     "fail_times",
+    "mount_agent_loop_test_dependencies",
+    "mount_agent_loop_test_harness",
     "parse_run_history",
     "recorded_steps",
     "simulate",
+    "unsupported_inbox",
 ]
 
 # Imported on first use, because pytest loads this package for its plugins in every project.
 _HOMES = {
+    "AgentLoopHarness": "._agents.harness",
     "CrashReport": "._simulation",
     "DeliveryReport": "._delivery",
     "MutableClock": "._clock",
@@ -74,6 +88,7 @@ _HOMES = {
     "RecordedModel": "._agents.recording",
     "Resumable": ".resuming",
     "ResumeWarning": ".resuming",
+    "ScriptedModel": "._agents.scripted",
     "SimulatedNetwork": "._delivery",
     "SimulationFailure": "._failure",
     "SimulationReport": "._simulation",
@@ -87,13 +102,17 @@ _HOMES = {
     "assert_transport_conformance": "._transport_kit",
     "capture_history": "._histories",
     "crash_everywhere": "._simulation",
+    "create_inbox_stub": "._agents.inboxes",
     "create_test_engine": "._test_engine",
     "cut_power_everywhere": "._power",
     "fail_once": "._stubs",
     "fail_times": "._stubs",
+    "mount_agent_loop_test_dependencies": "._agents.harness",
+    "mount_agent_loop_test_harness": "._agents.harness",
     "parse_run_history": ".._model.history",
     "recorded_steps": "._assertions",
     "simulate": "._simulation",
+    "unsupported_inbox": "._agents.inboxes",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -1,0 +1,115 @@
+"""One write to a log: its rule runs under the log's lock, on the very latest state."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from outlast._model.status import Status
+from outlast.agents._events import SessionEvent, decode, encode
+from outlast.agents._folds import Progress, Queues
+from outlast.agents._projections import INBOX, PROGRESS, Snapshot
+from outlast.stores.contract import Desk, Write
+from outlast.stores.notes import each_under, numbered
+
+T = TypeVar("T")
+
+EVENTS = "event/"  # and its number
+DRAFTS = "draft/"  # and a request's number and a piece's: streamed text, until the request ends
+INDEX_TOPIC = "agents"
+PAGE = 1_000
+
+
+def topic_of(agent_id: str) -> str:
+    return f"agent/{agent_id}"
+
+
+def draft_key(request: int, piece: int) -> str:
+    return f"{DRAFTS}{numbered(request)}/{numbered(piece)}"
+
+
+def events_after(number: int) -> tuple[str, str]:
+    return EVENTS + numbered(number + 1), EVENTS + "~"
+
+
+def decoded(
+    agent_id: str, after: int, notes: Sequence[tuple[str, str]]
+) -> list[tuple[SessionEvent, str]]:
+    return [decode(body, agent_id, n) for n, (_, body) in enumerate(notes, after + 1)]
+
+
+class Commit:
+    """What a rule works with. If the rule raises, nothing is written."""
+
+    def __init__(
+        self, snapshot: Snapshot, now: float, write_id: str, run_status: Status | None
+    ) -> None:
+        self.agent_id = snapshot.agent_id
+        self.snapshot = snapshot
+        self.run_status = run_status  # of the turn that was open when the commit began
+        self.events: list[SessionEvent] = []
+        self.notes: list[tuple[str, str, str]] = []
+        self.writes: list[Write] = []
+        self._now = now
+        self._write_id = write_id
+
+    @property
+    def progress(self) -> Progress:
+        return self.snapshot[PROGRESS]
+
+    @property
+    def queues(self) -> Queues:
+        return self.snapshot[INBOX]
+
+    def append(self, event: SessionEvent) -> None:
+        number = self.snapshot.number + 1
+        body = encode(replace(event, number=number, at=self._now), self._write_id)
+        event, _ = decode(body, self.agent_id, number)  # so that all see what a later reader will
+        self.snapshot = self.snapshot.accepting(event)
+        self.events.append(event)
+        self.notes.append((topic_of(self.agent_id), EVENTS + numbered(number), body))
+
+
+@dataclass(frozen=True)
+class Written(Generic[T]):
+    snapshot: Snapshot
+    events: Sequence[SessionEvent]
+    result: T
+
+
+class LogEdit(Generic[T]):
+    """It is safe to repeat: its events carry its id, by which it knows that it has landed."""
+
+    def __init__(self, known: Snapshot, write_id: str, rule: Callable[[Commit], T]) -> None:
+        self._known = known
+        self._write_id = write_id
+        self._rule = rule
+        self._results: dict[int, T] = {}  # by the number of the first event
+
+    def __call__(self, desk: Desk) -> Written[T] | Exception:
+        """An error is returned, since to raise it would fail the batch for others."""
+        known, topic = self._known, topic_of(self._known.agent_id)
+        notes: list[tuple[str, str]] = []
+        while len(notes) % PAGE == 0:
+            if not (page := desk.notes.scan(topic, *events_after(known.number + len(notes)), PAGE)):
+                break
+            notes += page
+        try:
+            tail = decoded(known.agent_id, known.number, notes)
+            snapshot = known.after(event for event, _ in tail)
+            before = snapshot[PROGRESS]
+        except Exception as error:
+            return error
+        if own := [event for event, write_id in tail if write_id == self._write_id]:
+            return Written(snapshot, own, self._results[own[0].number])
+        status = desk.status_of(before.run_id) if before.run_id and before.is_open else None
+        commit = Commit(snapshot, round(desk.now, 6), self._write_id, status)
+        try:
+            result = self._results[snapshot.number + 1] = self._rule(commit)
+        except Exception as error:
+            return error
+        if before.request not in (None, commit.progress.request):
+            desk.notes.remove(topic, [key for key, _ in each_under(desk.notes, topic, DRAFTS)])
+        for note in commit.notes:
+            desk.notes.put(*note)
+        desk.apply(commit.writes)
+        return Written(commit.snapshot, commit.events, result)

@@ -1,0 +1,224 @@
+"""The events of a session log, and how they are stored."""
+
+import functools
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias
+
+from pydantic import TypeAdapter
+
+from outlast._model.errors import HistoryError, InvalidOptionError, SerializationError
+from outlast._model.limits import MAX_PAYLOAD_BYTES, check_name
+from outlast._model.refusals import one_line
+from outlast.agents.models.contract import FinishReason, ModelErrorReason, ToolCall, Usage
+
+MAX_TEXT_CHARS = 1_000_000
+_FORMAT = 1
+
+Target: TypeAlias = Literal["next-turn", "next-step"]
+ToolOutcome: TypeAlias = Literal["ok", "error", "denied", "cancelled", "unknown"]
+EndReason: TypeAlias = (
+    Literal["completed", "cancelled", "max_steps", "max_tokens", "no_input", "failed"]
+    | ModelErrorReason
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """Input for an agent."""
+
+    id: str
+    text: str
+
+    def __post_init__(self) -> None:
+        check_name(self.id, "message id")
+        if not isinstance(self.text, str):
+            raise InvalidOptionError(f"A message's text is {self.text!r:.60}. Give a str.")
+        if len(self.text) > MAX_TEXT_CHARS:
+            raise InvalidOptionError(
+                f"A message has {len(self.text):,} characters. Shorten it to {MAX_TEXT_CHARS:,}, "
+                "or let a tool fetch the text."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionEvent:
+    """`number` counts from 1 without gaps, and `at` is in Unix seconds."""
+
+    number: int = 0
+    at: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentCreated(SessionEvent):
+    kind: str  # the name of the loop that serves it
+
+
+@dataclass(frozen=True, kw_only=True)
+class InboxChanged(SessionEvent):
+    """At `start` in that queue, the messages with the ids `removed` gave way to `inserted`."""
+
+    target: Target
+    start: int
+    removed: tuple[str, ...] = ()
+    inserted: tuple[Message, ...] = ()
+    wakes: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnStarted(SessionEvent):
+    turn: int
+    run_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageClaimed(SessionEvent):
+    """It has left the inbox and entered the history."""
+
+    turn: int
+    target: Target
+    message: Message
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequested(SessionEvent):
+    turn: int
+    step: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFailed(SessionEvent):
+    turn: int
+    step: int
+    reason: ModelErrorReason
+    message: str
+    retry_in_s: float | None  # None if it is not asked again
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelAnswered(SessionEvent):
+    turn: int
+    step: int
+    text: str
+    tool_calls: tuple[ToolCall, ...]  # with ids that differ
+    finish_reason: FinishReason
+    usage: Usage | None
+    tokens: int  # as counted against the budget
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalRequested(SessionEvent):
+    """`id` is the call's "turn.step.place", and `arguments` is JSON."""
+
+    id: str
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalAnswered(SessionEvent):
+    id: str
+    approved: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolStarted(SessionEvent):
+    id: str
+    tool: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolFinished(SessionEvent):
+    id: str
+    tool: str
+    outcome: ToolOutcome
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnEnded(SessionEvent):
+    turn: int
+    reason: EndReason
+    detail: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomEvent(SessionEvent):
+    name: str
+    data: Any = None
+
+
+@dataclass(frozen=True)
+class TextStreamed:
+    """The next piece of the answer under way. Followers get it; the log does not keep it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class TextDiscarded:
+    """The pieces since the last answer, which make up `text`, came from an attempt that failed."""
+
+    text: str
+
+
+_CLASSES: dict[str, type[SessionEvent]] = {
+    "agent_created": AgentCreated,
+    "inbox_changed": InboxChanged,
+    "turn_started": TurnStarted,
+    "message_claimed": MessageClaimed,
+    "model_requested": ModelRequested,
+    "model_failed": ModelFailed,
+    "model_answered": ModelAnswered,
+    "approval_requested": ApprovalRequested,
+    "approval_answered": ApprovalAnswered,
+    "tool_started": ToolStarted,
+    "tool_finished": ToolFinished,
+    "turn_ended": TurnEnded,
+    "custom": CustomEvent,
+}
+_TYPES = {cls: name for name, cls in _CLASSES.items()}
+
+
+def call_id(turn: int, step: int, index: int) -> str:
+    return f"{turn}.{step}.{index + 1}"
+
+
+def index_of(call: str) -> int:
+    return int(call.rpartition(".")[2]) - 1
+
+
+def encode(event: SessionEvent, write_id: str) -> str:
+    record = {"v": _FORMAT, "type": _TYPES[type(event)], "write": write_id, **asdict(event)}
+    text = json.dumps(record, separators=(",", ":"), allow_nan=False)
+    if len(text) > MAX_PAYLOAD_BYTES:
+        raise SerializationError(
+            f"{type(event).__name__} takes more than {MAX_PAYLOAD_BYTES >> 20} MiB, which is too "
+            "much for one event. Send less at once."
+        )
+    return text
+
+
+def decode(text: str, agent_id: str, number: int) -> tuple[SessionEvent, str]:
+    """The event, and the id of the write that made it."""
+    try:
+        record = json.loads(text)
+        if record["v"] <= _FORMAT:
+            event = _adapter(record["type"]).validate_python(record)
+            if event.number != number:
+                raise ValueError(f"event {event.number} stands in its place")
+            return event, record["write"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise HistoryError(
+            f'Event {number} of agent "{agent_id}" is damaged: {one_line(error)}. Restore the '
+            "database from a backup, or use another agent id."
+        ) from None
+    raise HistoryError(
+        f'Event {number} of agent "{agent_id}" is from a newer Outlast. Upgrade this process.'
+    )
+
+
+@functools.cache
+def _adapter(type_name: str) -> TypeAdapter[SessionEvent]:
+    return TypeAdapter(_CLASSES[type_name])
