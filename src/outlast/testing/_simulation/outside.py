@@ -8,7 +8,7 @@ from typing import Any
 from outlast.testing._frames import awaiters, is_users, package_of
 
 _PRIMITIVES = ("asyncio.locks", "asyncio.queues", "asyncio.tasks", "asyncio.taskgroups")
-_SIMULATED = ("outlast._engine.", "outlast.testing.")
+_SIMULATED = ("outlast._engine.", "outlast.agents._", "outlast.testing.")
 
 
 def waits_outside(task: asyncio.Task[Any]) -> bool:
