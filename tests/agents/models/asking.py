@@ -1,6 +1,6 @@
 """Short ways to ask a model."""
 
-from outlast.agents.models.contract import ChatMessage, ModelError, ModelRequest, ToolSchema
+from outlast.agents import ChatMessage, ModelError, ModelRequest, ToolSchema
 
 LOOK_UP = ToolSchema(
     "look_up_order",

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from outlast.agents.models.openai import OpenAIModel
+from outlast.agents import OpenAIModel
 from tests.agents.models.server import Server
 
 

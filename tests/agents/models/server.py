@@ -37,15 +37,17 @@ class Server:
 
     async def __aexit__(self, *_):
         self._server.close()
-        for writer in self._handlers.values():
+        for handler, writer in self._handlers.items():
             writer.transport.abort()
+            handler.cancel()  # after a failure, a reply may wait for what never comes
         await asyncio.gather(*self._handlers)
         await self._server.wait_closed()
 
     async def _serve(self, reader, writer):
         self.connections += 1
         self._handlers[asyncio.current_task()] = writer
-        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+        endings = (OSError, EOFError, asyncio.CancelledError)
+        with contextlib.closing(writer), contextlib.suppress(*endings):
             while True:
                 self.requests.append(await _read_request(reader))
                 for part in self.replies.pop(0):

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from outlast.agents.models.contract import ChatMessage, ModelAnswer, ToolCall, Usage
+from outlast.agents import ChatMessage, ModelAnswer, ToolCall, Usage
 from tests.agents.models.asking import LOOK_UP, ask, request_of
 from tests.agents.models.server import (
     DONE,

@@ -8,8 +8,8 @@ import traceback
 import pytest
 
 from outlast import InvalidOptionError, OutlastError
+from outlast.agents import OpenAIModel
 from outlast.agents.models import _events
-from outlast.agents.models.openai import OpenAIModel
 from tests.agents.models.asking import ask, failure_of
 from tests.agents.models.server import (
     DONE,

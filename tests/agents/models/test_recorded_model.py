@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from outlast import Context, HistoryError, InvalidOptionError, workflow
-from outlast.agents.models.contract import ChatMessage, ToolCall
+from outlast.agents import ChatMessage, ToolCall
 from outlast.testing import RecordedModel, crash_everywhere
 from tests.agents.models.asking import LOOK_UP, ask, failure_of
 from tests.agents.models.server import DONE, HANG_UP, begun, delta, event, response, saying, stream

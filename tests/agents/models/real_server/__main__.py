@@ -9,7 +9,7 @@ import sys
 from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 
-from outlast.agents.models.openai import OpenAIModel
+from outlast.agents import OpenAIModel
 from tests.agents.models.real_server import llama
 from tests.agents.models.real_server.scenes import (
     KEY,

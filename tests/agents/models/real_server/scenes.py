@@ -2,7 +2,7 @@
 
 import json
 
-from outlast.agents.models.contract import ChatMessage, ToolCall
+from outlast.agents import ChatMessage, ToolCall
 from tests.agents.models.asking import LOOK_UP, ask, failure_of
 
 NAME = "SmolLM2-360M-Instruct"
