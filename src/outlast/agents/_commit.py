@@ -1,11 +1,13 @@
 """One write to a log: its rule runs under the log's lock, on the very latest state."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from outlast._model.errors import SerializationError
 from outlast._model.status import Status
-from outlast.agents._events import SessionEvent, decode, encode
+from outlast.agents._events import SessionEvent, decode, encode, event_in
 from outlast.agents._folds import Progress, Queues
 from outlast.agents._projections import INBOX, PROGRESS, Snapshot
 from outlast.stores.contract import Desk, Write
@@ -63,7 +65,10 @@ class Commit:
     def append(self, event: SessionEvent) -> None:
         number = self.snapshot.number + 1
         body = encode(replace(event, number=number, at=self._now), self._write_id)
-        event, _ = decode(body, self.agent_id, number)  # so that all see what a later reader will
+        try:
+            event = event_in(json.loads(body))  # so that all see what a later reader will
+        except ValueError as error:
+            raise SerializationError(f"{type(event).__name__} cannot be stored: {error}") from None
         self.snapshot = self.snapshot.accepting(event)
         self.events.append(event)
         self.notes.append((topic_of(self.agent_id), EVENTS + numbered(number), body))

@@ -205,8 +205,7 @@ def decode(text: str, agent_id: str, number: int) -> tuple[SessionEvent, str]:
     try:
         record = json.loads(text)
         if record["v"] <= _FORMAT:
-            event = _adapter(record["type"]).validate_python(record)
-            if event.number != number:
+            if (event := event_in(record)).number != number:
                 raise ValueError(f"event {event.number} stands in its place")
             return event, record["write"]
     except (ValueError, LookupError, TypeError) as error:
@@ -217,6 +216,10 @@ def decode(text: str, agent_id: str, number: int) -> tuple[SessionEvent, str]:
     raise HistoryError(
         f'Event {number} of agent "{agent_id}" is from a newer Outlast. Upgrade this process.'
     )
+
+
+def event_in(record: dict[str, Any]) -> SessionEvent:
+    return _adapter(record["type"]).validate_python(record)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
 from outlast._engine import topics
+from outlast._model.codec import encode_message
 from outlast._model.errors import (
     InvalidOptionError,
     RunBlockedError,
@@ -63,11 +64,12 @@ class SessionLog:
     async def append(self, name: str, data: object = None) -> int:
         """Add a `CustomEvent` with JSON data, durably, and give its number."""
         check_name(name, "event name")
+        encode_message(data, f'The data of event "{name}"')  # for its limits of size and nesting
         try:
             event = events.CustomEvent(
                 name=name, data=json.loads(json.dumps(data, allow_nan=False))
             )
-        except (TypeError, ValueError, RecursionError) as error:
+        except (TypeError, ValueError) as error:
             raise SerializationError(
                 f'The data of event "{name}" is not JSON: {one_line(error)}. Give plain values.'
             ) from None

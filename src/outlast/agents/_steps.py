@@ -1,6 +1,7 @@
 """The steps of a turn. The log says what is left to do, so each is safe to repeat."""
 
 import asyncio
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -62,8 +63,8 @@ class TurnSteps:
     async def ask_model(self, turn: Turn, step: int, attempt: int) -> Next:
         facilities, run_id = self._sessions._enter_step(), current_step().run_id
         is_due = partial(_is_due, run_id=run_id, step=step, attempt=attempt)
-        snapshot = await self._write(turn, run_id, partial(self._begin, step, is_due))
         agent = self._services.agents._handle(turn.agent)
+        snapshot = await self._write(turn, run_id, partial(self._begin, step, is_due))
         tools = self._services.tools.tools_for(agent.id)
         if is_due(snapshot[PROGRESS]):
             request = ModelRequest(
@@ -106,8 +107,9 @@ class TurnSteps:
         unsent, has_text = list[str](), asyncio.Event()
 
         def on_text(text: str) -> None:
-            unsent.append(text)
-            has_text.set()
+            if text:
+                unsent.append(text)
+                has_text.set()
 
         def put(piece: int, text: str, commit: Commit) -> None:
             if number is not None and commit.progress.request == number:
@@ -115,18 +117,18 @@ class TurnSteps:
                 commit.notes.append(note)
 
         async def stream() -> None:
-            piece = 0
             with suppress(OutlastError):  # followers get the rest with the answer
-                while await has_text.wait():
-                    text, piece = "".join(unsent), piece + 1
+                for piece in itertools.count():
+                    await has_text.wait()
+                    text = "".join(unsent)
                     unsent.clear()
                     has_text.clear()
-                    await self._write(turn, run_id, partial(put, piece - 1, text))
+                    await self._write(turn, run_id, partial(put, piece, text))
                     await asyncio.sleep(_STREAM_EVERY_S)
 
         streaming = asyncio.create_task(stream())
         try:
-            return await model.complete(request, lambda text: on_text(text) if text else None)
+            return await model.complete(request, on_text)
         finally:
             streaming.cancel()
 

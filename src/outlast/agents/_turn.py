@@ -80,7 +80,9 @@ class Host:
     async def _converse(self, ctx: Context, turn: Turn) -> str:
         step = attempt = 1
         while True:
-            then = await ctx.step(self._model, turn, step, attempt, name="model", **_UNTIL_SERVED)
+            then: Next = await ctx.step(
+                self._model, turn, step, attempt, name="model", **_UNTIL_SERVED
+            )
             if then.ended is not None:
                 return then.ended
             if then.retry_in_s is not None:
