@@ -121,7 +121,7 @@ def print_table(title: str, columns: dict[str, dict[str, list[float]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.delivery", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--requests", type=int, default=1_000, help="timed in each measurement")
+    parser.add_argument("--requests", type=int, default=2_000, help="timed in each measurement")
     parser.add_argument("--items", type=int, default=1_000, help="and then ten times as many")
     parser.add_argument("--dir", type=Path, help="a folder on the disk to measure")
     parser.add_argument("--no-postgres", action="store_true", help="start no private server")

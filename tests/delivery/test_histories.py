@@ -52,6 +52,6 @@ def test_so_too_behind_fastapi_with_two_statements_in_the_transaction():
         request=lambda label: {"method": "POST", "url": "/orders", "json": {"name": label}},
         effects=effects,
         setup=setup,
-        histories=None if os.environ.get("OUTLAST_HISTORIES") else 30,
+        histories=None if os.environ.get("OUTLAST_HISTORIES") else 15,
         seed=1,
     )

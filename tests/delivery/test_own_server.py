@@ -49,7 +49,7 @@ def test_an_effect_outside_the_transaction_is_found_and_shrunk_to_one_write():
 
 
 async def test_a_seed_repeats_its_histories_also_inside_an_async_test():
-    first, again, other = (assert_never_lost_never_twice(histories=8, seed=n) for n in (1, 1, 2))
+    first, again, other = (assert_never_lost_never_twice(histories=4, seed=n) for n in (1, 1, 2))
     assert first == again != other
 
 

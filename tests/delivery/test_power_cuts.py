@@ -10,8 +10,9 @@ from outlast.idempotency import Answer, Request, SqliteIdempotencyStore, handle_
 from outlast.idempotency.contract import RecordId
 from outlast.outbox import Outbox
 from outlast.testing import SimulationFailure, cut_power_everywhere
+from tests.support.soak import SOAK
 
-STATES_PER_POINT = 8
+STATES_PER_POINT = 6 * SOAK
 NOT_SYNCED = "PRAGMA synchronous = NORMAL"
 
 

@@ -144,7 +144,7 @@ class _Transaction(Transaction):
         self.connection = real.connection
 
     async def run(self, work: Callable[[Any], T]) -> T:
-        result = await self._store.call(self._real.run, work)
+        result: T = await self._store.call(self._real.run, work)
         if _meets("statement_fails"):
             raise sqlite3.OperationalError("The simulated database failed in mid-transaction.")
         return result

@@ -66,7 +66,7 @@ class World:
             new_token=self._new_token,
         )
         self.link = Link(server, self._writes, self._now, self._note)
-        self._outbox = self._new_outbox("the app")
+        self._outbox = self._new_outbox("the device")
 
     async def play(self, history: History) -> None:
         await self.database.transact(self._subject.setup)
@@ -110,7 +110,7 @@ class World:
                 self._note("storage_yields", "")
                 self._pace.random = random.Random(int(more[0]))
 
-    # The app
+    # The writer
 
     async def _write(self, label: str, trips: tuple[str, ...]) -> None:
         write = Write(label, deque(map(trip_of, trips)), self._now(), self._device_time())
