@@ -2,12 +2,14 @@ import asyncio
 import signal
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from outlast import Engine
+from outlast import Engine, current_step
 from outlast.agents import (
+    AgentLoop,
     Agents,
     ApprovalRequested,
     InboxError,
@@ -15,14 +17,22 @@ from outlast.agents import (
     ModelAnswered,
     ModelError,
     ModelRequested,
+    Services,
+    SessionStore,
     TextStreamed,
     ToolFinished,
     TurnEnded,
     TurnStarted,
     tool,
 )
-from outlast.testing import ScriptedModel, crash_everywhere, simulate
+from outlast.testing import (
+    ScriptedModel,
+    crash_everywhere,
+    mount_agent_loop_test_dependencies,
+    simulate,
+)
 from tests.agents.talk import (
+    Gate,
     agent_with,
     assert_each_call_has_one_result,
     call,
@@ -162,6 +172,48 @@ def test_cancels_and_approvals_under_faults_leave_each_call_one_result():
         assert set(paid.values()) <= {1}
 
     simulate(scenario, runs=10 * soak.SOAK, workers=3)
+
+
+@pytest.mark.parametrize("held_in", ["model", "tool"])
+async def test_a_worker_that_lost_its_turn_spoils_nothing_when_it_goes_on(url, held_in):
+    stalled, working, zombies = Gate(), Gate(), []
+
+    async def stall_through_cancel():
+        zombies.append(asyncio.current_task())
+        while not stalled.opened.is_set():
+            with suppress(asyncio.CancelledError):
+                await stalled.hold()
+        asyncio.current_task().uncancel()
+
+    class Stalling(SessionStore):
+        async def read(self, *arguments):
+            if held_in == "tool" and not zombies and current_step().name == "tool:hold":
+                await stall_through_cancel()
+            return await super().read(*arguments)
+
+    async def answer(request):
+        if held_in == "tool":
+            return call("hold")
+        await stall_through_cancel()
+        return "Late"
+
+    async with Engine(url) as old, Engine(url, work=False) as client, Services() as services:
+        await mount_agent_loop_test_dependencies(services, replace=[Stalling(old)])
+        services.models.register(ScriptedModel(answer))
+        services.tools.register(working.hold)
+        await services.mount(AgentLoop())
+        await (await Agents(client).open("a")).followup("Go")
+        await stalled.reached.wait()
+        await old.drain(0)
+        async with Engine(url) as new:
+            script = ["Done"] if held_in == "tool" else [call("hold"), "Done"]
+            agent, _ = await agent_with(new, script, tools=[working.hold])
+            await working.reached.wait()
+            stalled.opened.set()
+            await asyncio.wait(zombies)
+            working.opened.set()
+            await agent.when_idle()
+            assert said(await agent.history()) == ["Go", "", "null", "Done"]
 
 
 async def test_another_process_is_followed_live_and_taken_over_after_sigkill(url, tmp_path):

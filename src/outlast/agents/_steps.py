@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from outlast._engine.facilities import Facilities
 from outlast._model.errors import OutlastError
@@ -21,10 +21,8 @@ from outlast.agents._folds import Progress
 from outlast.agents._projections import HISTORY, PROGRESS, Snapshot
 from outlast.agents._services import Services
 from outlast.agents._tools import Tool
-from outlast.agents._turn import Next, PlannedCall, Turn
+from outlast.agents._turn import CallState, Next, PlannedCall, Turn
 from outlast.agents.models.contract import ModelAnswer, ModelError, ModelRequest, ToolCall
-
-T = TypeVar("T")
 
 MAX_CALLS_PER_ANSWER = 1_000
 _STREAM_EVERY_S = 0.05
@@ -141,22 +139,27 @@ class TurnSteps:
 
     # Tools
 
-    async def call_tool(self, turn: Turn, call_id: str, approved: bool | None) -> bool:
+    async def call_tool(self, turn: Turn, call_id: str, approved: bool | None) -> CallState:
         facilities, run_id = self._sessions._enter_step(), current_step().run_id
         now = (await self._sessions._snapshot(turn.agent))[PROGRESS]
         if not _is_open(now, run_id) or call_id not in now.calls:
-            return True
+            return "done"
         agent = self._services.agents._handle(turn.agent)
         found = calling.resolve(self._services.tools.tools_for(agent.id), now.calls[call_id].call)
         tool = found if isinstance(found, str) else found[0]
         begin = partial(_begin_call, run_id, call_id, tool, approved)
-        if (call := await rules.write(self._sessions, agent.id, begin)) != "go":
-            return call == "over"
+        if (state := await rules.write(self._sessions, agent.id, begin)) is not None:
+            return state
         assert not isinstance(found, str)
         outcome, text = await calling.call_tool(facilities, *found)
         finish = partial(rules.finish_call, call_id=call_id, outcome=outcome, text=text)
         await self._write(turn, run_id, finish)
-        return True
+        return "done"
+
+    async def give_up(self, turn: Turn, call_id: str) -> None:
+        self._sessions._enter_step()
+        finish = partial(rules.finish_call, call_id=call_id, outcome="unknown", text=rules.UNKNOWN)
+        await self._write(turn, current_step().run_id, finish)
 
 
 def _is_open(now: Progress, run_id: str) -> bool:
@@ -254,16 +257,16 @@ def _next(
 
 def _begin_call(
     run_id: str, call_id: str, tool: Tool[..., Any] | str, approved: bool | None, commit: Commit
-) -> str:
-    """Gives "go", "wait" or "over". In the place of a tool may stand why there is none."""
+) -> CallState | None:
+    """None if the tool is to run. In the place of a tool may stand why there is none."""
     if not _is_open(commit.progress, run_id) or call_id not in commit.progress.calls:
-        return "over"
+        return "done"
     if approved is not None and commit.progress.calls[call_id].awaits_approval:
         commit.append(events.ApprovalAnswered(id=call_id, approved=approved))  # a bare signal
     call = commit.progress.calls[call_id]
     if call.has_started and (isinstance(tool, str) or not tool.idempotent):
-        rules.finish_call(commit, call_id, "unknown", rules.UNKNOWN)
-    elif call.verdict is not None and not call.verdict.approved:
+        return "cut off"
+    if call.verdict is not None and not call.verdict.approved:
         text = f"The call was denied. {call.verdict.reason}".strip()
         rules.finish_call(commit, call_id, "denied", text)
     elif isinstance(tool, str):
@@ -271,8 +274,8 @@ def _begin_call(
     elif call.verdict is None and (tool.needs_approval or call.approval):
         if call.approval is None:
             _ask_approval(commit, call_id)
-        return "wait"
+        return "needs approval"
     else:
         commit.append(events.ToolStarted(id=call_id, tool=tool.name))
-        return "go"
-    return "over"
+        return None
+    return "done"

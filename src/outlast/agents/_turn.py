@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from outlast._model.errors import OutlastError
 from outlast._workflow.context import Context
@@ -13,6 +13,8 @@ from outlast._workflow.definition import Workflow, workflow
 from outlast.agents._calling import describe
 from outlast.agents._events import EndReason
 from outlast.agents._rules import TURN_VERSION, approval_signal, workflow_name
+
+CallState: TypeAlias = Literal["done", "needs approval", "cut off"]
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,9 @@ class Next:
 class Steps(Protocol):
     async def ask_model(self, turn: Turn, step: int, attempt: int) -> Next: ...
 
-    async def call_tool(self, turn: Turn, call_id: str, approved: bool | None) -> bool:
-        """False if the call has yet to be approved."""
+    async def call_tool(self, turn: Turn, call_id: str, approved: bool | None) -> CallState: ...
+
+    async def give_up(self, turn: Turn, call_id: str) -> None: ...
 
     async def end(self, turn: Turn, reason: EndReason, detail: str) -> None: ...
 
@@ -103,17 +106,26 @@ class Host:
         while True:
             if must_wait:
                 approved = await ctx.wait_for_signal(approval_signal(call.id), bool)
-            if await ctx.step(self._tool, turn, call.id, approved, name=name, **_UNTIL_SERVED):
+            state = await ctx.step(self._tool, turn, call.id, approved, name=name, **_UNTIL_SERVED)
+            if state == "cut off":
+                # A step of its own, which a worker that has lost the run never reaches. To such
+                # a one, the call that the new owner is making looks cut off too.
+                await ctx.step(self._give_up, turn, call.id, name="give_up", **_UNTIL_SERVED)
+            if state != "needs approval":
                 return
-            must_wait = True  # the tool has come to need approval since the model answered
+            must_wait = True  # the tool has come to need it since the model answered
 
     async def _model(self, turn: Turn, step: int, attempt: int) -> Next:
         with self._serving() as steps:
             return await steps.ask_model(turn, step, attempt)
 
-    async def _tool(self, turn: Turn, call: str, approved: bool | None) -> bool:
+    async def _tool(self, turn: Turn, call: str, approved: bool | None) -> CallState:
         with self._serving() as steps:
             return await steps.call_tool(turn, call, approved)
+
+    async def _give_up(self, turn: Turn, call: str) -> None:
+        with self._serving() as steps:
+            await steps.give_up(turn, call)
 
     async def _end(self, turn: Turn, reason: EndReason, detail: str) -> None:
         with self._serving() as steps:
