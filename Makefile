@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint mypy ruff layers bytecode collect bench
+.PHONY: demo test lint mypy ruff layers bytecode collect bench soak real-model
 
 demo: .venv/core.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -37,6 +37,14 @@ collect: bytecode
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# As long as asked: make soak ARGS="--histories 100000", or ARGS="--minutes 30".
+soak: bytecode
+	$(BIN)/python -m tests.simulation.soak $(ARGS)
+	OUTLAST_HISTORIES=$${OUTLAST_HISTORIES:-3000} $(BIN)/python -m pytest --timeout=0 tests/delivery
+
+real-model: .venv/dev.stamp
+	$(BIN)/python -m tests.agents.models.real_server $(ARGS)
 
 # A stamp is written last, so that an install that was cut off is done again.
 .venv/venv.stamp:

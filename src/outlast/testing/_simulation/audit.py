@@ -63,6 +63,12 @@ class Auditor:
         if call is None or row is None or row.epoch != execution.epoch:
             return
         self._rightful = [each for each in self._rightful if each in each.node.executions]
+        # After a forced cancel and a retry, a step takes over the place of its abandoned self.
+        self._rightful = [
+            each
+            for each in self._rightful
+            if each.key != execution.key or each.epoch == execution.epoch
+        ]
         loaded = self._database.loaded(execution.run_id)
         assert loaded is not None
         journal = self._journal_of(loaded)

@@ -30,8 +30,8 @@ __tracebackhide__ = True
 _MAX_WORKERS = 32
 _FAULTS_SHOWN = 20
 _KEEP_APART = (
-    "If runs must not interleave there, give the workflow a singleton= key, put the steps in one, "
-    "or use ctx.transaction."
+    "Steps of several runs were interleaved. If one reads what another then writes, do both in "
+    "one ctx.transaction, or make the write conditional on what was read."
 )
 
 

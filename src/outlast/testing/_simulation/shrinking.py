@@ -1,12 +1,14 @@
 """Finds the fewest and mildest faults under which a round still fails in the same way."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import permutations
 
 from outlast.testing._simulation.faults import Fault, Kind
 from outlast.testing._simulation.rounds import Played
 from outlast.testing._simulation.story import identity_of
 
 _MAX_TRIES = 1_000
+_FEW = 4
 _SHORT_MS = (1, 5, 20, 100, 500)
 
 
@@ -38,6 +40,19 @@ def _simpler_than(faults: list[Fault]) -> Iterator[list[Fault]]:
     for index, fault in enumerate(faults):
         for milder in _milder_than(fault):
             yield [*faults[:index], milder, *faults[index + 1 :]]
+    # One of them may do the work of two from a better place.
+    if len(faults) <= _FEW:
+        for moved, dropped in permutations(faults, 2):
+            rest = [fault for fault in faults if fault not in (moved, dropped)]
+            yield from ([*rest, moved._replace(site=site)] for site in _sites_near(moved.site))
+
+
+def _sites_near(site: str) -> Iterator[str]:
+    run = site.partition("/")[2].partition(".")[0]
+    count = int(site.rpartition(".")[2])
+    for near in range(max(count - 1, 1), count + 3) if run.isdigit() else ():
+        for where in ("before-step", "after-step", "before-commit", "after-commit"):
+            yield f"{where}/{run}.{near}"
 
 
 def _milder_than(fault: Fault) -> Iterator[Fault]:

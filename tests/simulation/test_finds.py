@@ -1,0 +1,49 @@
+"""The bugs that generated histories have found in the engine."""
+
+import asyncio
+
+from outlast import workflow
+from outlast.testing import simulate
+
+
+@workflow
+async def impatient(ctx):
+    timer = asyncio.create_task(asyncio.sleep(0.1))
+    note = await ctx.wait_for_signal("note", str)
+    await timer
+    return note
+
+
+def test_a_due_timer_does_not_spin_while_an_earlier_letter_is_fetched():
+    async def scenario(t):
+        await t.run(impatient, id="r")
+        await t.signal("r", "note", "a long note")
+        assert (await t.finish("r")).output == "a long note"
+
+    slow_blobs = " ".join(f"blob/call.{n}=slow:500ms" for n in range(1, 9))
+    report = simulate(scenario, impatient, faults=slow_blobs, blob_threshold=5, patience=5)
+
+    assert report.faults["slow"] > 0
+
+
+async def weigh():
+    await asyncio.sleep(0.01)
+
+
+@workflow
+async def labelled(ctx):
+    label, _ = await asyncio.gather(ctx.remote_step("label", "parcel"), ctx.step(weigh))
+    return label
+
+
+def test_a_drain_that_cuts_off_the_offer_of_a_remote_step_does_not_delay_it():
+    async def scenario(t):
+        t.transport.handle("label", str.upper)
+        began_at = t.clock.now()
+        assert await t.engine.run(labelled) == "PARCEL"
+        assert t.clock.now() - began_at < 10
+
+    faults = "before-commit/other.1=fail after-step/1.1=drain:5ms"
+    report = simulate(scenario, labelled, workers=1, faults=faults)
+
+    assert report.faults == {"drain": 1, "fail": 1}
