@@ -23,11 +23,10 @@ from outlast._engine.settings import (
     retention_by_status,
 )
 from outlast._model.durations import Duration, optional_seconds, to_seconds
-from outlast._model.errors import (
-    InvalidOptionError,
-)
+from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast._model.flow import Limit
 from outlast._model.limits import check_name
+from outlast._model.refusals import ignoring_blobs
 from outlast._model.runs import RawJson
 from outlast._model.timeline import StepRecord
 from outlast._workflow.calls import deadline
@@ -140,6 +139,7 @@ class Engine(Steering):
         self.transport: Transport = transport or DatabaseTransport()
         self._registry = Registry()
         self._session: Session | None = None
+        self._pid = os.getpid()  # of the process that opened it
         self._warnings: set[asyncio.Task[None]] = set()
         if isinstance(workflows, str) or not isinstance(workflows, Iterable):
             raise InvalidOptionError(
@@ -196,9 +196,11 @@ class Engine(Steering):
 
     async def open(self) -> None:
         """Connect and begin to work, where `async with` does not fit."""
+        self._refuse_if_inherited()
         if self._session is not None:
             raise InvalidOptionError("The engine is open already. Close it first.")
         facilities = Facilities(self.store, self.transport, self._runtime, self._settings)
+        self._pid = os.getpid()
         # Set first, because a recovered run's step may use the engine before this returns.
         self._session = session = Session(facilities, self._registry, work=self._work)
         try:
@@ -216,12 +218,23 @@ class Engine(Steering):
         return await self._open_session().dispatching.drain(timeout_s)
 
     async def close(self) -> None:
-        """Drain for up to `drain_timeout`, and disconnect."""
-        if (session := self._session) is not None:
+        """Drain for up to `drain_timeout`, and disconnect. In a forked child it does nothing."""
+        if (session := self._session) is not None and self._pid == os.getpid():
             try:
                 await self.drain(self._drain_timeout_s)
             finally:
                 await self._shut_down(session)
+
+    def _open_session(self) -> Session:
+        self._refuse_if_inherited()
+        return super()._open_session()
+
+    def _refuse_if_inherited(self) -> None:
+        if self._session is not None and self._pid != os.getpid():
+            raise EngineClosedError(
+                "This engine was opened before the process forked, and belongs to the parent. "
+                "Make another after the fork, as with engine.with_options()."
+            )
 
     async def _shut_down(self, session: Session) -> None:
         if self._session is not session:
@@ -270,7 +283,14 @@ class Engine(Steering):
         written in its open transaction, and exists only if that commits.
         """
         start, definition = await self._prepare_start(
-            workflow, input, id=id, priority=priority, tags=tags, delay=delay, signals=signals
+            workflow,
+            input,
+            id=id,
+            priority=priority,
+            tags=tags,
+            delay=delay,
+            signals=signals,
+            to_insert=connection is not None,
         )
         if connection is not None:
             inserted = self._insert(connection, start)
@@ -295,6 +315,7 @@ class Engine(Steering):
         tags: Iterable[str] = (),
         delay: Duration | None = None,
         signals: Signals | None = None,
+        to_insert: bool = False,
     ) -> tuple[Start, Definition | None]:
         facilities = self._open_session().facilities
         run_id = self._runtime.token() if id is None else check_name(id, "run id")
@@ -306,7 +327,9 @@ class Engine(Steering):
                 await self._require_known_elsewhere(workflow)
         else:
             definition = self._registry.resolve(workflow)
-        with self._encoding():
+        # With blobs, `_insert` refuses what is too large, and says why they do not help.
+        is_plain = to_insert and self._settings.blobs is None
+        with ignoring_blobs() if is_plain else self._encoding():
             start = messages.start_of(
                 run_id, definition or str(workflow), input, priority, tags, wake_at
             )

@@ -157,7 +157,7 @@ class SyncEngine:
                 "Call open() before the transaction begins."
             )
         # On this thread, to which the connection may be bound.
-        others: dict[str, Any] = dict(options)
+        others: dict[str, Any] = dict(options, to_insert=True)
         start, definition = self._call(lambda: engine._prepare_start(workflow, input, **others))
         outcome = engine._insert(connection, start)
         if inspect.iscoroutine(outcome):

@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from outlast._model.errors import StoreError
 from outlast._model.limits import printable
 from outlast.blobs.crew import NoWayBack
 from outlast.blobs.threaded import ThreadedBlobStore, check_version, resolved
-from outlast.stores.sqlite.connection import DURABLE, Connection, connect
+from outlast.stores.sqlite.connection import DURABLE, FileConnection
 
 _VERSION = 1
 _TABLES = (
@@ -41,8 +40,8 @@ class _Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._where = f'"{printable(str(path))}"'
-        self._lock = threading.Lock()
-        self._connections: dict[str, Connection] = {}
+        self._reader = FileConnection(path.as_uri(), self._where)
+        self._writer = FileConnection(path.as_uri(), self._where, DURABLE)
         self._is_durable = False
 
     def read(self, key: bytes) -> bytes | None:
@@ -55,9 +54,9 @@ class _Database:
             with db.blobopen("outlast_blobs", "data", rows[0][0], readonly=True) as blob:
                 return blob.read()
 
-        if "reader" not in self._connections and not self._exists():
+        if not self._reader.times_connected and not self._exists():
             return None
-        return self._connection("reader").run(select, "BEGIN")
+        return self._reader.run(select, "BEGIN")
 
     # SQLite does not sync a commit that changes no page. But what such a commit finds may be the
     # work of a process that died before its own sync, so both of these always change one.
@@ -83,34 +82,24 @@ class _Database:
             self._change(remove, no_way_back)
 
     def close(self) -> None:
-        with self._lock:
-            connections = list(self._connections.values())
-        for connection in connections:
-            connection.close()
+        self._reader.close()
+        self._writer.close()
 
     def _change(self, work: Callable[[sqlite3.Connection], None], no_way_back: NoWayBack) -> None:
         def transaction(db: sqlite3.Connection) -> None:
             work(db)
             no_way_back()
 
-        writer = self._connection("writer")
+        writer = self._writer
         if not self._is_durable:
+            self._exists()
             # Look before writing anything, so that a file that is refused stays as it was.
             writer.run(self._has_tables, "BEGIN")
             mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
             if mode != [("wal",)]:
                 raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
-            writer.run(lambda db: db.executescript(DURABLE))
             self._is_durable = True
         writer.run(transaction, "BEGIN IMMEDIATE")
-
-    def _connection(self, role: str) -> Connection:
-        with self._lock:
-            if role not in self._connections:
-                self._exists()
-                db = connect(self._path.as_uri(), self._where)
-                self._connections[role] = Connection(db, self._where)
-            return self._connections[role]
 
     def _exists(self) -> bool:
         """A path that cannot be a database is refused."""

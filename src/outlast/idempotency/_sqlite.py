@@ -33,6 +33,7 @@ from outlast.idempotency.contract import (
     Transaction,
 )
 from outlast.stores.contract import WouldWait
+from outlast.stores.forks import LongHold
 from outlast.stores.sqlite.connection import DURABLE, Connection, connect, explain, is_busy
 
 T = TypeVar("T")
@@ -61,6 +62,11 @@ class _Sqlite(IdempotencyStore):
     ) -> None:
         self._uri, self._where, self._clock = uris[0], where, clock
         self._timeout_s = to_seconds(timeout, "timeout")
+        self._uris, self._threaded = uris, threaded
+        self._set_up_desks()
+
+    def _set_up_desks(self) -> None:
+        uris, where, threaded = self._uris, self._where, self._threaded
         self._writer = _Desk(*uris, where, Clerk(threaded=threaded))
         # In memory a read would lock a commit out, so there they take turns.
         self._reader = _Desk(*uris, where, Clerk(threaded=True) if threaded else self._writer.clerk)
@@ -106,6 +112,8 @@ class _Sqlite(IdempotencyStore):
             connection.execute(_TOMBSTONE, (subject,))
 
     def close(self) -> None:
+        if self._reader.hold.is_inherited or self._writer.hold.is_inherited:
+            self._set_up_desks()  # the old ones are the parent's, and may be locked for ever
         for desk in (self._reader, self._writer):
             desk.clerk.close(desk.hang_up)
 
@@ -157,6 +165,7 @@ class _Sqlite(IdempotencyStore):
             self._gate.leave()
 
     async def _enter(self) -> None:
+        self._writer.hold.check_process()
         try:
             await self._gate.enter(self._timeout_s)
         except TimeoutError:
@@ -167,7 +176,7 @@ class _Sqlite(IdempotencyStore):
         waited_s, pause_s = 0.0, _FIRST_PAUSE_S
         while True:
             try:
-                return await desk.clerk.do(job)
+                return await desk.do(job)
             except WouldWait:
                 pass
             except sqlite3.Error as error:
@@ -194,6 +203,7 @@ class _SqliteTransaction(Transaction):
         self._store = store
         self._clerk = store._writer.clerk
         self._db: LentSqlite | None = None
+        self._hold: LongHold | None = None
         self._is_over = False
 
     def open(self) -> None:
@@ -201,9 +211,14 @@ class _SqliteTransaction(Transaction):
         store._writer.records()
         store._writer.renewals()  # now, since the commit could not wait for another's setting it up
         self._close()
-        db = connect(store._uri, store._where, factory=LentSqlite)
-        self.connection = self._db = cast(LentSqlite, db)
-        db.cursor().executescript(f"{DURABLE}; PRAGMA foreign_keys = ON; {WRITE}")
+        self._hold = hold = LongHold(store._uri, store._where, wait=False)
+        try:
+            db = hold.connections[hold.uri] = connect(hold.uri, hold.where, factory=LentSqlite)
+            self.connection = self._db = cast(LentSqlite, db)
+            db.cursor().executescript(f"{DURABLE}; PRAGMA foreign_keys = ON; {WRITE}")
+        except BaseException:
+            self._close()  # so that one that waits for its turn holds up no fork
+            raise
         self._db._lend()
 
     async def run(self, work: Callable[[Any], T]) -> T:
@@ -252,6 +267,9 @@ class _SqliteTransaction(Transaction):
         if db is not None:
             with contextlib.suppress(sqlite3.Error), db._taken_back():
                 pass
+        hold, self._hold = self._hold, None
+        if hold is not None:
+            hold.end()
 
 
 class SqliteIdempotencyStore(_Sqlite):

@@ -3,11 +3,15 @@
 import contextlib
 import sqlite3
 from collections.abc import Callable
+from typing import TypeVar
 
 from outlast._model.errors import StoreError
 from outlast.idempotency import _rows
 from outlast.idempotency._waiting import Clerk
+from outlast.stores.forks import Hold
 from outlast.stores.sqlite.connection import DURABLE, connect
+
+T = TypeVar("T")
 
 WRITE = "BEGIN IMMEDIATE"
 HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_idempotency_schema'"
@@ -33,8 +37,19 @@ class Desk:
 
     def __init__(self, uri: str, renewals_uri: str, where: str, clerk: Clerk) -> None:
         self.clerk = clerk
-        self.connections: dict[str, sqlite3.Connection] = {}
+        self.hold = Hold(uri, where)
+        self.connections = self.hold.connections
         self._uri, self._renewals_uri, self._where = uri, renewals_uri, where
+
+    async def do(self, job: Callable[[], T]) -> T:
+        """No fork closes the connections while `job` runs."""
+
+        def holding() -> T:
+            with self.hold.lock:
+                return job()
+
+        self.hold.check_process()
+        return await self.clerk.do(holding)
 
     def records(self) -> sqlite3.Connection:
         return self._open(self._uri, self._prepare)
@@ -51,8 +66,9 @@ class Desk:
             ) from None
 
     def hang_up(self) -> None:
-        while self.connections:
-            self.connections.popitem()[1].close()
+        with self.hold.lock:
+            self.hold.disconnect()
+            self.hold.forget_process()
 
     def _open(
         self, uri: str, prepare: Callable[[sqlite3.Connection], object]
@@ -60,6 +76,7 @@ class Desk:
         with contextlib.suppress(KeyError, sqlite3.ProgrammingError):
             self.connections[uri].cursor()
             return self.connections[uri]
+        self.hold.admit()
         db = connect(uri, self._where)
         try:
             prepare(db)

@@ -1,6 +1,7 @@
 """The SQLite connection that a handler gets. It cannot end its transaction, nor outlive it."""
 
 import contextlib
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from weakref import WeakSet
 
 from outlast.idempotency._current import TOO_LATE, refusing
 from outlast.idempotency.contract import HandlerError
+from outlast.stores.forks import FORKED_TRANSACTION
 from outlast.stores.sqlite.connection import read_plainly
 
 _ROLLED_BACK = (
@@ -35,6 +37,7 @@ class LentSqlite(sqlite3.Connection):
         self._turn = threading.RLock()
         self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
         self._is_lent = self._is_over = False
+        self._pid = os.getpid()
 
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
         with self._using():
@@ -77,6 +80,8 @@ class LentSqlite(sqlite3.Connection):
 
     @contextlib.contextmanager
     def _using(self) -> Iterator[None]:
+        if self._pid != os.getpid():
+            raise HandlerError(FORKED_TRANSACTION)
         with self._turn:
             if self._is_over:
                 raise HandlerError(TOO_LATE)

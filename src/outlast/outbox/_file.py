@@ -1,18 +1,17 @@
-"""The connection to an outbox's file: made when it is needed, and never carried over a fork."""
+"""The connection to an outbox's file: made when it is needed, and checked before it is used."""
 
 import contextlib
 import logging
 import os
 import sqlite3
-import threading
-import weakref
 from pathlib import Path
 from typing import TypeVar
 
 from outlast._model.errors import StoreError, StoreUnavailableError
 from outlast.outbox import _tables
 from outlast.outbox._sql_store import Work
-from outlast.stores.sqlite.connection import DURABLE, Connection, connect
+from outlast.stores.forks import Hold
+from outlast.stores.sqlite.connection import DURABLE, Connection, FileConnection
 
 T = TypeVar("T")
 
@@ -27,10 +26,8 @@ class File:
         self._where = where
         self._create = create
         self._abandoned = False
-        self._open: tuple[sqlite3.Connection, Connection] | None = None
+        self._open: tuple[Hold, Connection] | None = None
         self._inode: int | None = None
-        self.connecting = threading.Lock()
-        _FORKS.watch(self)
 
     def run(self, work: Work[T], begin: str) -> T:
         result = self._run_connected(work, begin)
@@ -48,8 +45,7 @@ class File:
 
     def _run_connected(self, work: Work[T], begin: str) -> T:
         while True:
-            with self.connecting:
-                connection = self._connection()
+            connection = self._connection()
             try:
                 return connection.run(work, begin)
             except StoreUnavailableError:
@@ -57,10 +53,6 @@ class File:
                     raise
 
     def close(self) -> None:
-        with self.connecting:  # a fork must not fall in the middle
-            self.disconnect()
-
-    def disconnect(self) -> None:
         opened, self._open = self._open, None
         if opened is not None:
             opened[1].close()
@@ -68,24 +60,24 @@ class File:
     def abandon(self) -> None:
         """From any thread. Whatever waits for a lock fails."""
         self._abandoned = True
-        self.disconnect()
+        self.close()
 
     def _connection(self) -> Connection:
         if (opened := self._open) is not None:
-            with contextlib.suppress(sqlite3.ProgrammingError):
-                _ = opened[0].in_transaction  # raises once it is closed
+            with contextlib.suppress(KeyError, sqlite3.ProgrammingError):
+                _ = opened[0].connections[opened[0].uri].in_transaction  # raises once it is closed
                 return opened[1]
+            self.close()
         if self._abandoned:
             raise StoreError(f"{self._where} has been closed.")
         try:
             self._check_path()
-            db = connect(
-                f"{self._path.as_uri()}?mode={'rwc' if self._create else 'rw'}", self._where
-            )
-            self._open = db, (connection := Connection(db, self._where))
+            uri = f"{self._path.as_uri()}?mode={'rwc' if self._create else 'rw'}"
+            connection = FileConnection(uri, self._where, DURABLE)
+            self._open = connection.hold, connection
             self._prepare(connection)
         except BaseException as error:
-            self.disconnect()
+            self.close()
             if isinstance(error, OSError):
                 raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
             raise
@@ -114,7 +106,6 @@ class File:
         exists = connection.run(lambda db: _tables.exist(db, where), "BEGIN")
         if not (exists or self._create):
             raise StoreError(f"{where} is not an outbox. Give the path of an outbox's file.")
-        connection.run(lambda db: db.executescript(DURABLE))
         mode = connection.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
         if mode != [("wal",)]:
             raise StoreError(f"{where} cannot keep a write-ahead log. Use a local disk.")
@@ -131,38 +122,3 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-class _Forks:
-    """Disconnects every file before a fork.
-
-    SQLite keeps one record of its locks for each file in a process. A child would inherit that
-    record without the locks, so even a new connection of its own would hold none. The parent would
-    then delete the write-ahead log on closing, and with it all that the child went on to write.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._files: weakref.WeakSet[File] = weakref.WeakSet()
-        self._held = threading.local()  # by the thread that forks
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=self._hold, after_in_parent=self._let_go, after_in_child=self._let_go
-            )
-
-    def watch(self, file: File) -> None:
-        with self._lock:
-            self._files.add(file)
-
-    def _hold(self) -> None:
-        self._held.locks = locks = contextlib.ExitStack()
-        locks.enter_context(self._lock)
-        for file in list(self._files):
-            locks.enter_context(file.connecting)
-            file.disconnect()
-
-    def _let_go(self) -> None:
-        self._held.locks.close()
-
-
-_FORKS = _Forks()

@@ -36,6 +36,11 @@ class SqliteOutboxStore(SqlOutboxStore):
         name = os.fspath(path)
         if not name or "\0" in name:
             raise InvalidOptionError("The outbox's path names no file. Give one, as outbox.db.")
+        if name == ":memory:":
+            raise InvalidOptionError(
+                'SqliteOutboxStore takes the path of a file. For ":memory:", use '
+                "MemoryOutboxStore()."
+            )
         self.path = Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111
         self._where = f'"{name}"'
         self._create = create

@@ -17,6 +17,7 @@ from outlast._model.errors import (
     StoreUnavailableError,
 )
 from outlast.stores.contract import WouldWait
+from outlast.stores.forks import Hold, refuse_if_inherited
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ logger = logging.getLogger("outlast")
 
 
 def connect(uri: str, where: str, **options: Any) -> sqlite3.Connection:
+    refuse_if_inherited(uri, where)
     try:
         db: sqlite3.Connection = sqlite3.connect(
             uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True, **options
@@ -112,6 +114,53 @@ class Connection:
             if db.in_transaction:
                 with contextlib.suppress(sqlite3.Error):
                     db.execute("ROLLBACK")
+
+
+class FileConnection(Connection):
+    """Connects on first use, and again after a fork has closed it. A forked child is refused."""
+
+    def __init__(self, uri: str, where: str, pragmas: str = "") -> None:
+        self.hold = Hold(uri, where)
+        self.times_connected = 0
+        self._pragmas = pragmas
+        self._where = where
+        self._lock = self.hold.lock
+        self._closed = False
+
+    def run(
+        self, work: Callable[[sqlite3.Connection], T], begin: str | None = None, wait: bool = True
+    ) -> T:
+        self.hold.check_process()  # first, since the lock may have been held at the fork
+        while True:
+            try:
+                return super().run(work, begin, wait)
+            except WouldWait:
+                if not wait:
+                    raise
+            time.sleep(_LOCK_PAUSE_S)
+
+    def close(self) -> None:
+        with self.hold.lock if not self.hold.is_inherited else contextlib.nullcontext():
+            self._closed = True
+            self.hold.disconnect()
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T], begin: str | None) -> T:
+        if not self.hold.connections:
+            self._connect()
+        return super()._attempt(work, begin)
+
+    def _connect(self) -> None:
+        hold = self.hold
+        hold.admit()
+        # A file that was deleted meanwhile must not come back empty.
+        uri = f"{hold.uri.partition('?')[0]}?mode=rw" if self.times_connected else hold.uri
+        try:
+            self._db = hold.connections[hold.uri] = connect(uri, self._where)
+            self._db.executescript(self._pragmas)
+        except BaseException:
+            hold.disconnect()  # so that nothing is ever committed without the pragmas
+            raise
+        self.times_connected += 1
 
 
 def explain(error: sqlite3.Error, where: str) -> StoreError:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from outlast._model.errors import StoreError
 from outlast._model.journal import to_json
 from outlast.stores.contents import BYTES_PER_CHUNK, ROWS_PER_CHUNK, TABLES, Row, RunRow
+from outlast.stores.forks import LongHold
 from outlast.stores.sqlite.connection import DURABLE, Connection, connect
 from outlast.stores.sqlite.locks import WorkerLocks
 from outlast.stores.sqlite.reads import tags_from
@@ -26,12 +27,14 @@ class SqliteContents:
         self.where = where
         self._locks = locks
         self._now = now
-        self._connection = Connection(connect(uri, where), where)
+        self._hold = LongHold(uri, where)
         try:
+            db = self._hold.connections[uri] = connect(uri, where)
+            self._connection = Connection(db, where)
             self._run(lambda db: db.executescript(DURABLE))
             self._ask("BEGIN IMMEDIATE" if to_fill else "BEGIN")
         except BaseException:
-            self.close()
+            self._hold.end()
             raise
 
     def living_workers(self) -> int:
@@ -72,12 +75,15 @@ class SqliteContents:
         self._ask("COMMIT")
 
     def close(self) -> None:
-        self._connection.close()
+        if not self._hold.is_inherited:
+            self._connection.close()
+        self._hold.end()
 
     def _ask(self, statement: str, *values: object) -> list[Row]:
         return self._run(lambda db: db.execute(statement, values).fetchall())
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        self._hold.check_process()
         return self._connection.run(work)
 
 

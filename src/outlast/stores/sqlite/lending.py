@@ -1,5 +1,6 @@
 """A transaction that is lent to a user's code, on a connection that lives for it alone."""
 
+import os
 import sqlite3
 from collections.abc import Callable
 from typing import Any, NoReturn, cast
@@ -7,6 +8,7 @@ from weakref import WeakSet
 
 from outlast._model.mail import Letter
 from outlast.stores.contract import Batch, Send, TransactionFailed, Verdict
+from outlast.stores.forks import FORKED_TRANSACTION, LongHold
 from outlast.stores.sqlite.connection import DURABLE, Connection, connect, read_plainly
 from outlast.stores.sqlite.writes import apply_writes
 
@@ -42,8 +44,14 @@ class _Lent(sqlite3.Connection):
         super().__init__(*args, **options)
         self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
         self._refusal = ""
+        self._pid = os.getpid()
+
+    def _check_process(self) -> None:
+        if self._pid != os.getpid():
+            raise sqlite3.ProgrammingError(FORKED_TRANSACTION)
 
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
+        self._check_process()
         cursor = super().cursor(factory)
         self._cursors.add(cursor)
         return cursor
@@ -55,6 +63,7 @@ class _Lent(sqlite3.Connection):
         return cast(sqlite3.Cursor, self.cursor().executemany(statement, rows))
 
     def blobopen(self, *args: Any, **options: Any) -> sqlite3.Blob:
+        self._check_process()
         if not self.in_transaction:  # the authorizer is not asked about blobs
             raise sqlite3.OperationalError(_ROLLED_BACK)
         return super().blobopen(*args, **options)
@@ -71,6 +80,7 @@ class _Lent(sqlite3.Connection):
                 error.args = (f"{error}. {self._refusal}",)
             raise TransactionFailed(error) from error
         finally:
+            self._check_process()  # a child that comes this way neither commits nor rolls back
             super().set_authorizer(None)
             read_plainly(self)
             # One that is left half read would hold up the commit, or keep its locks after it.
@@ -79,7 +89,9 @@ class _Lent(sqlite3.Connection):
         return letter
 
     def _authorize(self, action: int, *_details: str | None) -> int:
-        if not self.in_transaction:
+        if self._pid != os.getpid():
+            self._refusal = FORKED_TRANSACTION
+        elif not self.in_transaction:
             self._refusal = _ROLLED_BACK  # or each further statement would commit by itself
         elif action == sqlite3.SQLITE_TRANSACTION:
             self._refusal = _HOW_IT_ENDS
@@ -98,8 +110,14 @@ class Loan(Connection):
     """`check_open` raises once the store is closed, which ends a wait for the lock."""
 
     def __init__(self, uri: str, where: str, check_open: Callable[[], object]) -> None:
-        # The authorizer is asked only when a statement is prepared, so none may be kept.
-        self._lent = cast(_Lent, connect(uri, where, factory=_Lent, cached_statements=0))
+        self._hold = LongHold(uri, where)
+        try:
+            # The authorizer is asked only when a statement is prepared, so none may be kept.
+            self._lent = cast(_Lent, connect(uri, where, factory=_Lent, cached_statements=0))
+        except BaseException:
+            self._hold.end()
+            raise
+        self._hold.connections[uri] = self._lent
         self._check_open = check_open
         self._has_worked = False
         super().__init__(self._lent, where)
@@ -143,4 +161,4 @@ class Loan(Connection):
             raise
 
     def _dispose(self, db: sqlite3.Connection) -> None:
-        sqlite3.Connection.close(db)
+        self._hold.end()

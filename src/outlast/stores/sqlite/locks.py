@@ -29,6 +29,8 @@ else:
             fcntl.flock(descriptor, (fcntl.LOCK_SH | fcntl.LOCK_NB) if probe else fcntl.LOCK_EX)
         except BlockingIOError:
             return False
+        if probe:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would leave it to a child forked now
         return True
 
 

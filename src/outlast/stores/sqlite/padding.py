@@ -18,10 +18,15 @@ _STEPS = {16: 256, 64: 512, 256: _FRAMES_AT_CHECKPOINT}
 class LogPadding:
     def __init__(self, database: Path) -> None:
         self._log = database.with_name(f"{database.name}-wal")
-        self._commits = 0
+        self._commits = self._connection = 0
 
-    def note_commit(self) -> None:
-        """Call it inside the write transaction, which keeps every other writer off the log."""
+    def note_commit(self, connection: int = 0) -> None:
+        """Call it inside the write transaction, which keeps every other writer off the log.
+
+        `connection` numbers the connection. The log may have gone when the one before it closed.
+        """
+        if connection != self._connection:
+            self._commits, self._connection = 0, connection
         self._commits += 1
         if (frames := _STEPS.get(self._commits)) is not None:
             # SQLite holds no lock on this file, so closing it drops none.

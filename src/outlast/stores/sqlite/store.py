@@ -29,7 +29,7 @@ from outlast.stores.contract import (
 )
 from outlast.stores.sqlite import borrowing, memory, reads, schema, writes
 from outlast.stores.sqlite.claims import Claims
-from outlast.stores.sqlite.connection import DURABLE, OLDEST_SQLITE, Connection, connect
+from outlast.stores.sqlite.connection import DURABLE, OLDEST_SQLITE, Connection, FileConnection
 from outlast.stores.sqlite.contents import SqliteContents
 from outlast.stores.sqlite.lending import Loan
 from outlast.stores.sqlite.locks import WorkerLocks
@@ -69,6 +69,8 @@ class SqliteStore(StateStore):
         setup: Setup = "always",
         clock: Callable[[], float] = time.time,
     ) -> None:
+        if path is not None and os.fspath(path) == ":memory:":
+            path = None
         # Resolved, so that every process finds the same lock files.
         self.path = None if path is None else Path(os.path.realpath(Path(path).expanduser()))
         self.blocking = path is not None
@@ -76,6 +78,10 @@ class SqliteStore(StateStore):
         self._setup = setup
         self._clock = clock
         self._trust_leases_until = 0.0
+        self._begin_in_this_process()
+
+    def _begin_in_this_process(self) -> None:
+        self._pid = os.getpid()
         self._opening = threading.Lock()
         self._lending = threading.Lock()  # so that many steps do not crowd out the engine's commits
         self._writer: Connection | None = None
@@ -84,7 +90,13 @@ class SqliteStore(StateStore):
         self._log = None if self.path is None else LogPadding(self.path)
         self._watcher = Watcher(None if self.path is None else self._outside_changes)
 
+    def _leave_the_parents(self) -> None:
+        """A forked child has none of its threads, and must not touch its connections."""
+        if self.path is not None and self._pid != os.getpid():
+            self._begin_in_this_process()
+
     def open(self) -> None:
+        self._leave_the_parents()
         with self._opening:
             if self._reader is not None:
                 return
@@ -98,10 +110,11 @@ class SqliteStore(StateStore):
                 return
             uri = self._uri(self.path)
             try:
-                self._writer = Connection(connect(uri, self._where), self._where)
+                self._writer = FileConnection(uri, self._where, _PRAGMAS)
                 self._prepare(self._writer)
                 # A connection of its own, so that reads never queue behind a sync.
-                self._reader = Connection(connect(uri, self._where), self._where)
+                self._reader = FileConnection(uri, self._where)
+                self._reader.run(lambda _: None)
             except BaseException:
                 self.close()
                 raise
@@ -127,7 +140,6 @@ class SqliteStore(StateStore):
         mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
         if mode != [("wal",)]:
             raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
-        writer.run(lambda db: db.executescript(_PRAGMAS))
         if version < len(schema.MIGRATIONS):
             writer.run(lambda db: schema.migrate(db, self._where), "BEGIN IMMEDIATE")
 
@@ -149,6 +161,7 @@ class SqliteStore(StateStore):
         return version
 
     def close(self) -> None:
+        self._leave_the_parents()
         self._watcher.close()
         connections = [self._reader, self._writer]
         self._reader = self._writer = None
@@ -185,7 +198,7 @@ class SqliteStore(StateStore):
                 committed.claimed = claims.claim(batch.claim)
             changed = db.total_changes != changes_before
             if changed and self._log is not None:
-                self._log.note_commit()
+                self._log.note_commit(self._times_connected())
             return committed, changed
 
         committed, changed = self._write(transaction, batch.may_wait)
@@ -257,6 +270,8 @@ class SqliteStore(StateStore):
             applied = writer.run(lambda _: lend(writer.uri))
         else:
             assert self.path is not None
+            assert isinstance(writer, FileConnection)
+            writer.hold.check_process()
             with self._lending:
                 applied = lend(f"{self.path.as_uri()}?mode=rw")
         if applied:
@@ -291,7 +306,7 @@ class SqliteStore(StateStore):
         """
         gone = dead = self._dead_workers() - {reaper}
         if now >= self._trust_leases_until:
-            expired = db.execute("SELECT id FROM outlast_workers WHERE lease_until < ?", (now,))
+            expired = db.execute("SELECT id FROM outlast_workers WHERE lease_until <= ?", (now,))
             gone = dead | {worker_id for (worker_id,) in expired}
         for worker_id in sorted(gone - {reaper}):
             claims.strike_off(worker_id, died=True)
@@ -304,7 +319,11 @@ class SqliteStore(StateStore):
         # The writer's data_version moves only when another connection commits.
         writer = self._opened(self._writer)
         version = writer.run(lambda db: db.execute("PRAGMA data_version").fetchall())
-        return version, self._dead_workers()
+        return version, self._times_connected(), self._dead_workers()
+
+    def _times_connected(self) -> int:
+        """After a fork the writer counts versions from the start, and may have a new log."""
+        return writer.times_connected if isinstance(writer := self._writer, FileConnection) else 0
 
     def _write(self, work: Callable[[sqlite3.Connection], T], wait: bool = True) -> T:
         return self._opened(self._writer).run(work, "BEGIN IMMEDIATE", wait)
