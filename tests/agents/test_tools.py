@@ -51,6 +51,19 @@ def test_a_schema_comes_from_annotations_and_the_docstring():
     assert search.schema.parameters["required"] == ["query"]
 
 
+def test_a_method_can_be_a_tool():
+    class Shop:
+        stock = 3
+
+        @tool(needs_approval=True)
+        def take(self, count: int) -> int:
+            return self.stock - count
+
+    take = Shop().take
+    assert list(take.schema.parameters["properties"]) == ["count"]
+    assert (take(1), take.needs_approval) == (2, True)
+
+
 async def test_tools_that_no_model_could_call_are_refused_at_once(t):
     def spread(*orders): ...
     def opaque(lock: threading.Thread): ...

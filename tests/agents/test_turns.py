@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from outlast import Engine, WaitTimeoutError
+from outlast import Engine, EngineClosedError, WaitTimeoutError
 from outlast.agents import (
     Agents,
     ModelAnswer,
@@ -38,6 +38,20 @@ async def test_a_conversation_is_picked_up_by_the_next_engine(url_of_each_store)
         assert await agent.ask("Sure?") == "Yes."
     assert model.requests[0].system == "Be brief."
     assert said(model.requests[0].messages) == ["Is it up?", "", "pong", "It answers.", "Sure?"]
+
+
+async def test_closing_the_engine_ends_a_wait_and_the_next_engine_answers(url):
+    gate = Gate()
+    async with Engine(url, drain_timeout=0) as engine:
+        agent, _ = await agent_with(engine, [gate.before("never")])
+        asking = asyncio.create_task(agent.ask("Hello"))
+        await gate.reached.wait()
+    with pytest.raises(EngineClosedError):
+        await asking
+    async with Engine(url) as engine:
+        agent, _ = await agent_with(engine, ["Hi"])
+        await agent.when_idle()
+        assert said(await agent.history()) == ["Hello", "Hi"]
 
 
 async def test_each_of_several_askers_gets_the_answer_of_its_own_turn(t):

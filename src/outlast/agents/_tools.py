@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from types import MethodType
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -63,6 +64,19 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """As a method it is bound, so that `self` is no parameter for the model."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return Tool(
+            MethodType(self.function, instance),
+            name=self.name,
+            needs_approval=self.needs_approval,
+            idempotent=self.idempotent,
+            parallel=self.parallel,
+            timeout=self.timeout_s,
+        )
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
