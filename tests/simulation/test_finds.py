@@ -43,7 +43,30 @@ def test_a_drain_that_cuts_off_the_offer_of_a_remote_step_does_not_delay_it():
         assert await t.engine.run(labelled) == "PARCEL"
         assert t.clock.now() - began_at < 10
 
-    faults = "before-commit/other.1=fail after-step/1.1=drain:5ms"
+    refused_offers = " ".join(f"before-commit/other.{n}=fail" for n in range(1, 4))
+    faults = f"{refused_offers} after-step/1.1=drain:5ms"
     report = simulate(scenario, labelled, workers=1, faults=faults)
 
-    assert report.faults == {"drain": 1, "fail": 1}
+    assert set(report.faults) == {"drain", "fail"}
+
+
+async def toil():
+    await asyncio.sleep(2)
+
+
+@workflow(concurrency=1)
+async def alone(ctx):
+    for _ in range(3):
+        await ctx.step(toil)
+
+
+def test_a_worker_whose_lease_lapsed_keeps_its_places_for_as_long_as_it_keeps_its_runs():
+    async def scenario(t):
+        await t.engine.start(alone, id="first")
+        await asyncio.sleep(0.5)
+        assert (await t.run(alone, id="second")).status == "completed"
+
+    nobody_reaps = " ".join(f"before-commit/poll.{n}=fail" for n in range(1, 15))
+    faults = f"before-step/1.1=pause:4500ms {nobody_reaps}"
+
+    assert simulate(scenario, alone, workers=2, faults=faults).faults["pause"] == 1

@@ -30,10 +30,15 @@ def nudged_about(text: str) -> tuple[str, str]:
 
 class Limiter:
     def __init__(
-        self, facilities: Facilities, registry: Registry, on_resumed: Callable[[str], None]
+        self,
+        facilities: Facilities,
+        registry: Registry,
+        on_resumed: Callable[[str], None],
+        reap: Callable[[], Awaitable[bool]],
     ) -> None:
         """`on_resumed` is given the id of a run that has waited for a rate, as it is let go."""
         self._on_resumed = on_resumed
+        self._reap = reap
         self.limits = dict(facilities.settings.limits)
         self._facilities = facilities
         self._admission = facilities.settings.admission
@@ -105,7 +110,7 @@ class Limiter:
                 self._act_on(name, limit, decision)
                 # Read after the holders, so that a worker that has just joined is not missed.
                 if others := set(decision.holders) - {access.id}:
-                    gone = others - await access.living_workers()
+                    gone = await self._gone_for_good(others)
                     if gone:
                         self._act_on(name, limit, await review(access, name, limit, gone))
                 if not self._reviewing[name]:
@@ -115,6 +120,13 @@ class Limiter:
             self._complain(error)
         finally:
             del self._reviewing[name]
+
+    async def _gone_for_good(self, workers: set[str]) -> set[str]:
+        """Until it is reaped, a worker can still renew a lapsed lease and go on with its runs."""
+        living = self._facilities.living_workers
+        if (lapsed := workers - await living()) and await self._reap():
+            return lapsed - await living()
+        return set()
 
     async def _insist(
         self, name: str, limit: Limit, ask: Callable[[], Awaitable[Decision]]

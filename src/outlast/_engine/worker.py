@@ -31,7 +31,7 @@ class Worker:
         self.draining = False
         self.mail_as_of = 0.0
         self.membership = Membership(facilities, registry)
-        self.limiter = Limiter(facilities, registry, self.note_resumed)
+        self.limiter = Limiter(facilities, registry, self.note_resumed, self._reap)
         self.trials = Trials(facilities, self.drivers)
         self._facilities = facilities
         self.registry = registry
@@ -219,6 +219,13 @@ class Worker:
             await future
         finally:
             del self._conditions[future]
+
+    async def _reap(self) -> bool:
+        """Take their runs from the workers that are gone. False if the store did not answer."""
+        claims_before = self._claims_taken
+        self.poll(reap=True)
+        await self._until(lambda: self._claims_done > claims_before)
+        return self._claims_done > claims_before and self._claim_error is None
 
     def is_quiet(self) -> bool:
         """Whether only time or mail can make anything happen."""

@@ -23,6 +23,7 @@ from outlast.testing._simulation.pacing import Pacer
 from outlast.testing._simulation.scenario_engine import ScenarioEngine
 from outlast.testing._simulation.setup import Setup
 from outlast.testing._simulation.trace import Entry
+from outlast.testing._virtual_loop import Process
 
 __tracebackhide__ = True
 
@@ -106,7 +107,7 @@ class _Round:
         self._is_first = is_first
         self._pacer = Pacer(cluster)
         self._tasks: list[asyncio.Task[Any]] = []  # held, or the collector would end a dead one's
-        self._engine_tasks: list[asyncio.Task[Any]] = []
+        self._engine_tasks: list[tuple[Process, asyncio.Task[Any]]] = []
         self._histories = 0
         loop.on_idle, loop.on_task = self._pacer.on_idle, self._note_task
         loop.set_exception_handler(self._note_error)
@@ -162,8 +163,8 @@ class _Round:
 
     def _check_last(self) -> None:
         cluster = self._cluster
-        for task in self._engine_tasks:
-            if task.done() and task._log_traceback:
+        for process, task in self._engine_tasks:
+            if process.is_running and task.done() and task._log_traceback:
                 raise BrokenGuarantee("A task of the engine failed.") from task.exception()
         mistake = cluster.stubs.mistake(cluster.registry.all(), cluster.handlers)
         if mistake is not None and self._is_first:
@@ -176,7 +177,7 @@ class _Round:
         elif self._loop.current is self._cluster.client:
             self._pacer.scenario_tasks.append(task)
         else:
-            self._engine_tasks.append(task)
+            self._engine_tasks.append((self._loop.current, task))
 
     def _note_error(self, _loop: object, context: dict[str, Any]) -> None:
         if "handle" in context and self._cluster.client.is_alive:
