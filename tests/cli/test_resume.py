@@ -113,6 +113,31 @@ async def test_a_signal_lets_the_step_in_flight_finish_and_begins_no_other(proje
     assert project.marks() == ["x1", "x2", "x3"]
 
 
+SLOW_TO_LOOK = """
+import asyncio, outlast
+
+async def slowly(*args, real=outlast.Engine.get_run, **options):
+    if Path("slow").exists():
+        Path("slow").unlink()
+        await asyncio.sleep(0.3)  # as on a loaded machine
+    return await real(*args, **options)
+
+outlast.Engine.get_run = slowly
+"""
+
+
+async def test_no_step_begins_once_it_has_said_that_those_in_flight_finish(project):
+    project.write(SLOW_TO_LOOK + GATED)
+    process = await start_until(project, "x2")
+    (slow := project.folder / "slow").touch()
+    await until(lambda: not slow.exists(), "a slow look at the run")
+    process.send_signal(signal.SIGINT)
+    read_until(process, "steps in flight")
+    project.open_gate()
+    finish(process).assert_refused(130, "same command again")
+    assert project.marks() == ["x1", "x2"]
+
+
 async def test_a_second_ctrl_c_stops_at_once_even_if_a_step_blocks_the_loop(project):
     project.write("""
         async def hog():

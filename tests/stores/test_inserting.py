@@ -8,7 +8,14 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from outlast import InvalidOptionError, StoreError, StoreUnavailableError
+from outlast import (
+    Engine,
+    InvalidOptionError,
+    SerializationError,
+    StoreError,
+    StoreUnavailableError,
+    SyncEngine,
+)
 from outlast.stores import SqliteStore
 from outlast.stores.contract import Batch, Start, Verdict
 from tests.support.engines import sql, write_lock
@@ -130,3 +137,13 @@ def test_a_connection_that_will_not_do_is_refused_with_the_reason(store, connect
             store.insert(connection, "default", START)
     with pytest.raises(InvalidOptionError, match="store is in memory"):
         SqliteStore().insert(connect(), "default", START)
+
+
+async def test_too_large_an_input_is_not_sent_to_a_blob_store_that_would_not_help(store, connect):
+    options = {"input": "x" * (16 << 20), "connection": connect()}
+    async with Engine(store, work=False) as engine:
+        with pytest.raises(SerializationError, match="16 MiB") as awaited:
+            await engine.start("job", **options)
+    with SyncEngine(store, work=False) as engine, pytest.raises(SerializationError) as blocking:
+        engine.start("job", **options)
+    assert "blob" not in f"{awaited.value} {blocking.value}"

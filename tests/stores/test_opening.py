@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from outlast import Engine, InvalidOptionError, StoreError
+from outlast.outbox import SqliteOutboxStore
 from outlast.stores import SqliteStore
 from outlast.stores.contract import Batch, Join
 from outlast.stores.sqlite import schema
@@ -218,3 +219,12 @@ async def test_of_several_processes_one_migrates(path):
             await asyncio.sleep(0.2)
         assert [process.wait() for process in processes] == [0, 0, 0]
     assert sql(path, "SELECT version FROM outlast_schema") == [(len(schema.MIGRATIONS) + 1,)]
+
+
+async def test_the_name_that_sqlite_gives_to_memory_never_becomes_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with contextlib.closing(SqliteStore(":memory:")) as store:
+        await use(store)
+    with pytest.raises(InvalidOptionError, match="MemoryOutboxStore"):
+        SqliteOutboxStore(":memory:")
+    assert list(tmp_path.iterdir()) == []

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from outlast.cli._exits import Exit
 
 RESUME_ADVICE = "Run the same command again to resume."
+FINISHING = "Letting the steps in flight finish."
 _EXITS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.TERMINATED}
 
 
 @contextlib.contextmanager
 def first_interrupt(
-    advice: str = "", wording: Callable[[str], str] = str
+    advice: str = "", wording: Callable[[str], str] = str, *, saying: str = FINISHING
 ) -> Iterator[asyncio.Future[Exit]]:
     """A future that the first signal completes, with the exit code that it calls for."""
     loop = asyncio.get_running_loop()
@@ -29,7 +30,7 @@ def first_interrupt(
             _say(wording(f"Stopped. Steps that were cut off will run again. {advice}".rstrip()))
             os._exit(code)  # as safe as a crash, and nothing can delay it
         asked_before = True
-        _say(wording("Letting the steps in flight finish. Press Ctrl-C again to stop at once."))
+        _say(wording(f"{saying} Press Ctrl-C again to stop at once."))
         loop.call_soon_threadsafe(interrupted.set_result, code)
 
     previous = {number: signal.signal(number, on_signal) for number in _EXITS}

@@ -58,10 +58,7 @@ class Hold:
 
     def check_process(self) -> None:
         if self.is_inherited:
-            raise StoreError(
-                f"This connection to {self.where} was made before the process forked, and belongs "
-                "to the parent. Open the store after the fork, or call its close() before the fork."
-            )
+            raise opened_by_parent(self.where)
 
     def admit(self) -> None:
         """Raises `WouldWait` while another thread forks."""
@@ -131,6 +128,13 @@ class LongHold(Hold):
             while self._is_open and time.monotonic() < self._began + _LOAN_PATIENCE_S:
                 time.sleep(_PAUSE_S)
         return not self._is_open
+
+
+def opened_by_parent(where: str) -> StoreError:
+    return StoreError(
+        f"This connection to {where} was made before the process forked, and belongs to the "
+        "parent. Open the store after the fork, or call its close() before the fork."
+    )
 
 
 def refuse_if_inherited(uri: str, where: str) -> None:

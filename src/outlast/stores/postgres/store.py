@@ -1,5 +1,6 @@
 """`PostgresStore`: opens the database, and hands each operation to the part that does it."""
 
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -21,6 +22,7 @@ from outlast.stores.contract import (
     StoredRun,
     WorkerRecord,
 )
+from outlast.stores.forks import opened_by_parent
 from outlast.stores.postgres import inserting, notes, reads, schema
 from outlast.stores.postgres.address import Address
 from outlast.stores.postgres.batches import Batches
@@ -77,6 +79,10 @@ class PostgresStore(StateStore):
         check_count(max_transactions, "max_transactions")
         self._max_transactions = max_transactions
         self._clock = Clock(clock)
+        self._begin_in_this_process()
+
+    def _begin_in_this_process(self) -> None:
+        self._pid = os.getpid()
         self._listeners: dict[str, Callable[[], None]] = {}
         self._opening = threading.Lock()
         self._pool: Pool | None = None  # from before the parts, so that `close` can stop an `open`
@@ -85,7 +91,14 @@ class PostgresStore(StateStore):
     def __repr__(self) -> str:
         return f'<PostgresStore: schema "{self.schema}" of {self._address.where}>'
 
+    def _leave_the_parents(self) -> None:
+        """A forked child has none of its threads, and must not keep its workers' lock alive."""
+        if self._pid != os.getpid():
+            self._parents = self._pool, self._parts  # psycopg warns of any that it sees collected
+            self._begin_in_this_process()
+
     def open(self) -> None:
+        self._leave_the_parents()
         with self._opening:
             if self._parts is not None:
                 return
@@ -114,6 +127,7 @@ class PostgresStore(StateStore):
         self._clock.observe(transaction.ask(_TIME)[0][0], asked_at)
 
     def close(self) -> None:
+        self._leave_the_parents()
         parts, self._parts = self._parts, None
         self._listeners.clear()
         if parts is not None:
@@ -184,4 +198,6 @@ class PostgresStore(StateStore):
     def _opened(self) -> _Parts:
         if (parts := self._parts) is None:
             raise StoreUnavailableError(f"The store in {self._address.where} is not open.")
+        if self._pid != os.getpid():
+            raise opened_by_parent(self._address.where)
         return parts
