@@ -12,7 +12,7 @@ import traceback
 from outlast import Engine, EngineClosedError, StoreError, SyncEngine, workflow
 from outlast.blobs import SqliteBlobStore
 from outlast.idempotency import SqliteIdempotencyStore
-from outlast.idempotency.contract import HandlerError, RecordId
+from outlast.idempotency.contract import HandlerError, Record, RecordId
 from outlast.stores.contract import Batch, Start
 
 
@@ -97,7 +97,8 @@ def idempotency_outlives_its_parent(path):
         await transaction.run(lambda db: db.execute("CREATE TABLE IF NOT EXISTS t (key)"))
         await transaction.run(lambda db: db.execute("INSERT INTO t VALUES (?)", [key]))
         await transaction.commit()
-        await store.read(RecordId("owner", key))
+        record = Record("claimed", "fingerprint", key, 0, 30, expires_at=2e10)
+        await store.update(RecordId("owner", key), lambda *_: record)
 
     written = outlive_the_parent(
         lambda: SqliteIdempotencyStore(path),
@@ -105,6 +106,7 @@ def idempotency_outlives_its_parent(path):
         SqliteIdempotencyStore.close,
     )
     assert rows(path, "SELECT key FROM t") == written
+    assert rows(path, "SELECT key FROM outlast_idempotency") == written
 
 
 def busy_parent(path):

@@ -179,7 +179,7 @@ def explain(error: sqlite3.Error, where: str) -> StoreError:
             return StoreError(f"Cannot use {where} ({error}). It and its folder must be writable.")
         case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_NOMEM:
             return StoreUnavailableError(f"Cannot use {where} just now ({error}).")
-    return StoreError(f"{where} refused a statement: {error}.")
+    return StoreError(f"{where} refused a statement: {str(error).rstrip('.')}.")
 
 
 def is_busy(error: sqlite3.Error) -> bool:
