@@ -287,7 +287,7 @@ async def scenario(t):
                 await send_mail(t, run_id, roots[run_id])
 
     for run_id, laps in roots.items():
-        result = await t.finish(run_id)
+        result = await t.finish(run_id, max_timers=100)
         assert result.output == [path for _, path, is_sure in leaves_of(laps) if is_sure], result
     await check_effects(t, leaves, was_retried=any(retried))
     if any(retried):

@@ -1,6 +1,6 @@
 """Bugs to plant in the engine, each as an edit to the source of one of its functions.
 
-`python -m tests.simulation.planted` prints the table of docs/simulation.md.
+`python -m tests.simulation.planted` prints the figures for docs/simulation.md.
 """
 
 import inspect

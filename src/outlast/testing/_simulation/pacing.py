@@ -160,7 +160,8 @@ class Pacer:
             if kind == "remote_step" and name in cluster.handlers and not self._is_served(row):
                 return f'waits for the remote step "{name}", which no handler begins'
         is_recent = self._loop.now_us - cluster.progress_us < _IDLE_PLACE_US
-        if is_recent and not all(map(self._is_rightly_full, _limits_of(row))):
+        is_suspect = is_recent or not self._has_rate_ahead()
+        if is_suspect and not all(map(self._is_rightly_full, _limits_of(row))):
             return "waits for a place"
         return None
 
@@ -185,8 +186,12 @@ class Pacer:
         cluster = self._cluster
         limit = (cluster.setup.engine_options.get("limits") or {}).get(name)
         if limit is not None and limit.rate is not None:
-            return any(node.worker and node.worker.limiter.next_at for node in cluster.workers)
+            return self._has_rate_ahead()
         return any(node.executions for node in cluster.workers)
+
+    def _has_rate_ahead(self) -> bool:
+        """A run may hold one place while it waits for a rate."""
+        return any(node.worker and node.worker.limiter.next_at for node in self._cluster.workers)
 
     def _why_nothing_comes(self, is_endless: bool) -> str:
         cluster = self._cluster
