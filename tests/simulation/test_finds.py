@@ -2,7 +2,9 @@
 
 import asyncio
 
-from outlast import workflow
+import pytest
+
+from outlast import Engine, current_step, workflow
 from outlast.testing import simulate
 
 
@@ -70,3 +72,43 @@ def test_a_worker_whose_lease_lapsed_keeps_its_places_for_as_long_as_it_keeps_it
     faults = f"before-step/1.1=pause:4500ms {nobody_reaps}"
 
     assert simulate(scenario, alone, workers=2, faults=faults).faults["pause"] == 1
+
+
+keys = []
+
+
+def reserve():
+    keys.append(current_step().idempotency_key)
+
+
+def release(_):
+    pass
+
+
+def refuse():
+    raise ValueError("not today")
+
+
+@workflow
+async def saga(ctx):
+    ctx.set_state("stage", "reserving")
+    await ctx.sleep(0)
+    await ctx.step(reserve, undo=release)
+    await ctx.step(refuse)
+
+
+@pytest.mark.parametrize("verb", ["retry", "fork"])
+async def test_a_generation_that_no_worker_took_up_hands_its_new_keys_on(verb, tmp_path):
+    keys.clear()
+    async with Engine(tmp_path / "runs.db", workflows=[saga]) as engine:
+        await engine.wait_for_run((await engine.start(saga, id="r")).id)
+    async with Engine(tmp_path / "runs.db", work=False) as client:
+        run = await (client.retry("r") if verb == "retry" else client.fork("r", from_step="reserve"))
+        await client.cancel(run.id, force=True)
+        await client.retry(run.id)
+
+    async with Engine(tmp_path / "runs.db", workflows=[saga]) as engine:
+        await engine.wait_for_run(run.id)
+        assert await engine.get_state(run.id, "stage") == "reserving"
+
+    assert len(keys) == len(set(keys)) == 2

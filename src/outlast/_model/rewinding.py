@@ -70,6 +70,10 @@ class Rewinding:
             else:
                 carried = carried_event(event)
                 self._backlog[carried.kind, carried.n] = carried
+        # A generation can end by force before any worker has taken it up.
+        self._untaken = self._backlog.get(("resumed", 0))
+        if self._untaken is not None:
+            self._read_renewal(self._untaken)
         self._unread = [*self._backlog.values(), *mail]
         for event in self._unread:
             if event.kind in _OUTCOMES and event.name in (None, self._nonce):
@@ -79,13 +83,9 @@ class Rewinding:
         turn = len(self._turns)
         self._turns.append((event, issued))
         if event.kind in ("started", "resumed"):
-            data = event.data or {}
-            self._nonce = data["nonce"]
-            renewed = {int(n): key for n, key in data.get("keys", {}).items()}
-            self._keys.update(renewed)
-            self._renewed.update(renewed)
+            self._nonce = (event.data or {})["nonce"]
             if event.kind == "resumed":
-                self._seed = data.get("seed", self._seed)
+                self._read_renewal(event)
         elif event.kind == "accepted" and event.n in self._commands:
             self._accepted_in.setdefault(event.n, turn)
         elif event.kind in _OUTCOMES:
@@ -101,6 +101,13 @@ class Rewinding:
             if kept is not None and kept.value is not None:
                 outcome = kept_outcome(entry.kind, entry.n, kept.value)
                 self._backlog[outcome.kind, outcome.n] = outcome
+
+    def _read_renewal(self, resumed: Event) -> None:
+        data = resumed.data or {}
+        renewed = {int(n): key for n, key in data.get("keys", {}).items()}
+        self._keys.update(renewed)
+        self._renewed.update(renewed)
+        self._seed = data.get("seed", self._seed)
 
     def for_retry(self, nonce: str) -> list[Entry]:
         """Cut before the failure, or before the earliest step that was undone."""
@@ -123,6 +130,8 @@ class Rewinding:
         data: dict[str, Any] = {"nonce": nonce, "keys": keys}
         if self._seed is not None:
             data["seed"] = self._seed
+        if self._untaken is not None and "fork_of" in (untaken := self._untaken.data or {}):
+            data["fork_of"] = untaken["fork_of"]
         carried = list(self._carried(cut, undone, _GOOD))
         return self._journal(cut, self._run_id, data, carried, [*kept, *self._kept.values()])
 
