@@ -9,13 +9,18 @@ from collections.abc import Callable, Iterator
 from outlast.cli._exits import Exit
 
 RESUME_ADVICE = "Run the same command again to resume."
-FINISHING = "Letting the steps in flight finish."
 _EXITS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.TERMINATED}
+
+
+def say_once_draining(say: Callable[[str], object]) -> None:
+    """Call it just before a drain. Steps may begin until the loop's next pass after that."""
+    loop = asyncio.get_running_loop()
+    loop.call_soon(loop.call_soon, say, "Letting the steps in flight finish.")
 
 
 @contextlib.contextmanager
 def first_interrupt(
-    advice: str = "", wording: Callable[[str], str] = str, *, saying: str = FINISHING
+    advice: str = "", wording: Callable[[str], str] = str
 ) -> Iterator[asyncio.Future[Exit]]:
     """A future that the first signal completes, with the exit code that it calls for."""
     loop = asyncio.get_running_loop()
@@ -30,7 +35,7 @@ def first_interrupt(
             _say(wording(f"Stopped. Steps that were cut off will run again. {advice}".rstrip()))
             os._exit(code)  # as safe as a crash, and nothing can delay it
         asked_before = True
-        _say(wording(f"{saying} Press Ctrl-C again to stop at once."))
+        _say(wording("Stopping. Press Ctrl-C again to stop at once."))
         loop.call_soon_threadsafe(interrupted.set_result, code)
 
     previous = {number: signal.signal(number, on_signal) for number in _EXITS}

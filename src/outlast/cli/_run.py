@@ -25,7 +25,7 @@ from outlast.cli._engines import engine_from, place_given
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._family import awaited_by, hindrances
 from outlast.cli._inputs import read_input
-from outlast.cli._interrupts import FINISHING, RESUME_ADVICE, first_interrupt
+from outlast.cli._interrupts import RESUME_ADVICE, first_interrupt, say_once_draining
 from outlast.cli._modules import split_target
 from outlast.cli._options import common_options, factory_option
 from outlast.cli._progress import Progress
@@ -118,7 +118,7 @@ async def _take_to_rest(
     worker = model.with_options(
         url=client.store, only_runs=[info.id], on_step=on_step, drain_timeout=0
     )
-    with first_interrupt(RESUME_ADVICE, saying="Stopping.") as interrupted, progress:
+    with first_interrupt(RESUME_ADVICE) as interrupted, progress:
         if is_new:
             note(f'Started run "{info.id}".')
         else:
@@ -128,18 +128,12 @@ async def _take_to_rest(
                 stopped_by = await _follow(worker, info.id, progress, interrupted, timeout_s)
                 grace_s = min(timeout_s or 0, _LONGEST_GRACE_S)
                 if interrupted.done():
-                    _say_once_draining()
+                    say_once_draining(note)
                 await worker.drain(grace_s if stopped_by is Exit.TIMED_OUT else None)
         except StoreError as error:
             raise Stop(Exit.STORAGE, f'{error}\nRun "{info.id}" is kept. {RESUME_ADVICE}') from None
     # The client knows no annotations, so it gives the output as it is stored: as plain data.
     return await client.get_run(info.id), stopped_by
-
-
-def _say_once_draining() -> None:
-    """Call it just before a drain. Steps may begin until the loop's next pass after that."""
-    loop = asyncio.get_running_loop()
-    loop.call_soon(loop.call_soon, note, FINISHING)
 
 
 async def _steps_done(client: Engine, run_id: str) -> int:

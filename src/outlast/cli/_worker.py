@@ -14,7 +14,7 @@ from outlast._model.durations import to_seconds
 from outlast.cli._catalog import Catalog
 from outlast.cli._engines import engine_from, place_given
 from outlast.cli._exits import Exit, Mistake, Stop
-from outlast.cli._interrupts import first_interrupt
+from outlast.cli._interrupts import first_interrupt, say_once_draining
 from outlast.cli._logs import LEVELS, LogFormat, start_log
 from outlast.cli._modules import import_module, split_target
 from outlast.cli._options import common_options, factory_option
@@ -182,6 +182,7 @@ async def _work_until(engine: Engine, interrupted: asyncio.Future[Exit]) -> None
             "Process %d serves %s in %s.", os.getpid(), ", ".join(served) or "retention", where
         )
         await interrupted
+        say_once_draining(logger.info)
         in_time = await engine.drain(options["drain_timeout"])
     finally:
         await engine.close()
