@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from outlast import HistoryError, OutlastError, StoreError
+from outlast.cli._chat import chat
 from outlast.cli._copy import copy
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._export import export
@@ -24,7 +25,7 @@ from outlast.cli._worker import worker
 
 @click.group(
     commands=[
-        *(run, worker, start, signal, publish, cancel, retry, fork),
+        *(run, worker, chat, start, signal, publish, cancel, retry, fork),
         *(list_runs, show, export, replay, copy, outbox),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
