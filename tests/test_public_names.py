@@ -22,6 +22,7 @@ def test_the_engine_exports_exactly_these_names():
             "RunTimeoutError",
         ),
         *("RunResult", "RunInfo", "RunSummary", "ErrorInfo", "Wait"),
+        *("RunPage", "Period", "WorkerInfo", "ScheduleInfo", "TimelinePage", "Span", "StoredValue"),
         *("OutlastError", "FatalError", "StepError", "SerializationError", "HistoryError"),
         *("InvalidDurationError", "InvalidInputError", "InvalidOptionError"),
         *("NonDeterminismError", "WorkflowCodeError", "UnknownWorkflowError"),

@@ -69,6 +69,7 @@ def test_without_its_opt_outs_it_fails_just_those_cases():
 
     assert failed_properties(Boastful) == {
         *("the_tag_filter_is_literal", "delete_removes_all_that_a_run_owns"),
+        "scans_find_each_match_once",
         *OF_TRANSACTIONS,
     }
 

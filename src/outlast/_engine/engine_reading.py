@@ -1,20 +1,20 @@
-"""The part of `Engine` that reads runs and waits for them."""
+"""The part of `Engine` that reads a run and waits for it."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, overload
 
 from outlast._engine import repair, views
-from outlast._engine.registry import Registry
+from outlast._engine.engine_surveying import MAX_LISTED, Surveying
 from outlast._engine.requests import state_topic
 from outlast._engine.runtime import Runtime
-from outlast._engine.session import Session
-from outlast._engine.waiters import has_reached, run_not_found
+from outlast._engine.waiters import has_reached
 from outlast._model.codec import codec_for
 from outlast._model.durations import Duration, format_seconds, optional_seconds
 from outlast._model.errors import (
-    EngineClosedError,
     InvalidOptionError,
     OutlastError,
     SerializationError,
@@ -24,40 +24,24 @@ from outlast._model.errors import (
 )
 from outlast._model.history import RunHistory, parse_run_history
 from outlast._model.limits import check_count, check_name
-from outlast._model.runs import RunInfo, RunResult, RunSummary
+from outlast._model.runs import RunInfo, RunResult, StoredValue
+from outlast._model.spans import Span, Spans, TimelinePage
 from outlast._model.status import TERMINAL, Status
-from outlast.stores.contract import RunQuery, StateStore, StoredRun, WorkflowKey
+from outlast.stores.contract import StoredRun
 from outlast.stores.notes import LAST_KEY, after, numbered, stream_topic
 
 T = TypeVar("T")
 
 _AT_REST = TERMINAL | {Status.SUSPENDED, Status.BLOCKED}
-_MAX_LISTED = 10_000
 _VALUES_PER_READ = 500
 _WARN_UNSERVED_AFTER_S = 3.0
 
 logger = logging.getLogger("outlast")
 
 
-class Reading:
-    store: StateStore
-    _registry: Registry
+class Reading(Surveying):
     _runtime: Runtime
-    _session: Session | None
     _warnings: set[asyncio.Task[None]]
-
-    def _open_session(self) -> Session:
-        session = self._session
-        if session is None:
-            raise EngineClosedError(
-                "The engine is not open. Use `async with Engine(...) as engine`."
-            )
-        if asyncio.get_running_loop() is not session.facilities.loop:
-            raise EngineClosedError(
-                "The engine is open on another event loop. In a workflow's body, move the call "
-                "into a step; from other threads, use SyncEngine."
-            )
-        return session
 
     async def wait_for_run(
         self, id: str, *, terminal: bool = True, timeout: Duration | None = None
@@ -89,10 +73,47 @@ class Reading:
 
         Raises `RunNotFoundError`.
         """
-        facilities, run_id = self._open_session().facilities, check_name(id, "run id")
-        loaded = await repair.load(facilities, run_id)
+        read = await self._history_reader(check_name(id, "run id"), generation)
+        return await self._open_session().facilities.fetcher.history(read())
+
+    async def get_timeline(
+        self,
+        id: str,
+        *,
+        generation: int | None = None,
+        start: int = 0,
+        limit: int = 100,
+        read_blobs: bool = False,
+    ) -> TimelinePage:
+        """A page of a run's history, as spans of time. A negative `start` counts from the end.
+
+        It reads no blob, or only those of the page, and one that is missing spoils nothing else.
+        """
+        fetcher, run_id = self._open_session().facilities.fetcher, check_name(id, "run id")
+        check_count(limit, "limit", MAX_LISTED)
+        if type(start) is not int:
+            raise InvalidOptionError(f"start is {start!r:.40}. Give the position of a span.")
+        read = await self._history_reader(run_id, generation)
+        spans = await fetcher.off_the_loop(lambda: Spans(read()))
+        page = spans.page(start, limit)
+
+        async def filled(span: Span) -> Span:
+            if not read_blobs or (stored := spans.stored_value(span.position)) is None:
+                return span
+            try:
+                return replace(span, value=StoredValue(await fetcher.payload(run_id, stored)))
+            except StoreError as error:
+                return replace(span, value=StoredValue(None, str(error)))
+
+        return replace(page, spans=tuple([await filled(span) for span in page.spans]))
+
+    async def _history_reader(
+        self, run_id: str, generation: int | None
+    ) -> Callable[[], RunHistory]:
+        """Loads it, and leaves the parsing to the caller, since a long one takes a while."""
+        loaded = await repair.load(self._open_session().facilities, run_id)
         if generation is None or generation == loaded.run.ties.generation:
-            return await facilities.fetcher.history(views.history_of(loaded))
+            return partial(views.history_of, loaded)
         check_count(generation, "generation", 10**15)
         text = await self._note(repair.generations_topic(run_id), numbered(generation))
         if text is None:
@@ -100,7 +121,7 @@ class Reading:
                 f'Run "{run_id}" has no history of generation {generation}. It is in generation '
                 f"{loaded.run.ties.generation}, and only those that a retry ended are kept."
             )
-        return await facilities.fetcher.history(parse_run_history(text))
+        return partial(parse_run_history, text)
 
     @overload
     async def get_state(self, run_id: str, key: str, type: type[T]) -> T | None: ...
@@ -160,47 +181,6 @@ class Reading:
     async def _until_changed(self, run_id: str, change: asyncio.Future[None]) -> None:
         await change
 
-    async def list_runs(
-        self,
-        *,
-        status: Status | str | Iterable[Status | str] | None = None,
-        workflow: str | None = None,
-        tag: str | None = None,
-        parent: str | None = None,
-        limit: int = 100,
-        after: str | None = None,
-    ) -> list[RunSummary]:
-        """Runs, newest first. For the next page, give the last run's id as `after`."""
-        facilities = self._open_session().facilities
-        check_count(limit, "limit", _MAX_LISTED)
-        query = RunQuery(
-            statuses=None if status is None else _statuses(status),
-            workflow=None if workflow is None else check_name(workflow, "workflow name"),
-            tag=None if tag is None else check_name(tag, "tag"),
-            parent=None if parent is None else check_name(parent, "run id"),
-            after=None if after is None else check_name(after, "run id"),
-            limit=limit,
-        )
-        runs = await facilities.ask(lambda: self.store.list_runs(facilities.namespace, query))
-        if after is not None and not runs:
-            await self._existing(after)
-        served = await self._served()
-        return [views.summary_of(run, served) for run in runs]
-
-    async def _existing(self, run_id: str) -> StoredRun:
-        facilities = self._open_session().facilities
-        runs = await facilities.ask(lambda: self.store.get_runs(facilities.namespace, [run_id]))
-        if not runs:
-            raise run_not_found(run_id)
-        return runs[0]
-
-    async def _served(self) -> set[WorkflowKey]:
-        session = self._open_session()
-        facilities, worker = session.facilities, session.worker
-        workers = await facilities.ask(lambda: self.store.live_workers(facilities.namespace))
-        own = () if worker is None or worker.draining else self._registry.keys()
-        return {*own, *(key for each in workers for key in each.workflows)}
-
     async def _wait(
         self, run_id: str, statuses: Collection[Status], timeout: Duration | None
     ) -> StoredRun:
@@ -243,13 +223,3 @@ def _decoded(text: str, type: object, what: str) -> Any:
         return codec_for(type).decode(text)
     except SerializationError as cause:
         raise SerializationError(f"{what} does not decode: {cause}") from None
-
-
-def _statuses(given: Status | str | Iterable[Status | str]) -> list[Status]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    try:
-        return [Status(str(name).lower()) for name in names]
-    except ValueError:
-        raise InvalidOptionError(
-            f"status is {given!r:.80}. Give one or more of: {', '.join(Status)}."
-        ) from None

@@ -30,6 +30,7 @@ from outlast._model.runs import (
     failed_undos,
     to_datetime,
 )
+from outlast._model.spans import stored_value
 from outlast._model.status import Status
 from outlast._workflow.definition import Definition
 from outlast.stores.contract import LoadedRun, StoredRun, WorkflowKey
@@ -57,6 +58,12 @@ def info_of(
     fields["error"], fields["failed_undos"] = _error_of(run), _failed_undos_of(run)
     return RunInfo(
         **fields,
+        stored_input=stored_value(run.input or "null", (unread or {}).get("input")),
+        stored_output=(
+            stored_value(run.result or "null", (unread or {}).get("result"))
+            if run.status is Status.COMPLETED
+            else None
+        ),
         _input=lambda: value("input", _input_of),
         _output=lambda: value("result", _output_of),
     )

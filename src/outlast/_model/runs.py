@@ -1,6 +1,6 @@
 """What callers learn about runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
@@ -46,6 +46,14 @@ class RawJson:
     """An input or a payload as JSON text, such as a request's body, to be read as its type."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class StoredValue:
+    """A value as the JSON text that was stored, which can be shown without its type."""
+
+    json: str | None = field(repr=False)  # None if it is in a blob that was not read, or cannot be
+    problem: str | None = None  # why the blob cannot be read
 
 
 @dataclass(frozen=True)
@@ -153,6 +161,8 @@ class RunSummary:
 class RunInfo(RunSummary):
     """A run with its values. Reading one that no longer decodes raises `SerializationError`."""
 
+    stored_input: StoredValue = field(repr=False, compare=False)
+    stored_output: StoredValue | None = field(repr=False, compare=False)  # once it has completed
     _input: Callable[[], Any] = field(repr=False, compare=False)
     _output: Callable[[], Any] = field(repr=False, compare=False)
 
@@ -164,3 +174,41 @@ class RunInfo(RunSummary):
     def output(self) -> Any:
         """The output, or None unless the run has completed."""
         return self._output()
+
+
+@dataclass(frozen=True)
+class RunPage:
+    """What `scan_runs` found. It may be short, or empty, and still not be the last."""
+
+    runs: tuple[RunSummary, ...]
+    after: str | None  # to give for the next page; None if there is none
+
+
+@dataclass(frozen=True)
+class Period:
+    """How many runs ended in a span of time, by status."""
+
+    start: datetime
+    end: datetime
+    counts: Mapping[Status, int]
+    capped: bool  # the limit was reached, so more may have ended
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker that is alive."""
+
+    id: str
+    workflows: tuple[tuple[str, str], ...]  # each name and version that it serves
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleInfo:
+    """The schedule that counts for a workflow."""
+
+    workflow: str
+    version: str
+    rule: str  # such as "every 5m" or "0 9 * * MON-FRI Europe/Paris"
+    next_at: datetime | None  # None if this process cannot work it out, as without time zones
+    served: bool  # whether a live worker has this workflow and version, to start the run
+    last_run: str | None  # the id of the latest run that it started, if it knows

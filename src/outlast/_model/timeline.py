@@ -1,21 +1,22 @@
 """A journal as people read it: as a list of steps, or as a story in time."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from outlast._model.codec import UNTYPED
 from outlast._model.fingerprint import summarise
 from outlast._model.journal import STEPS, Command, Entry, Event, Marker
 from outlast._model.limits import printable
+from outlast._model.references import key_in
 from outlast._model.runs import ErrorInfo, error_info, format_time, to_datetime
 from outlast._model.status import Status
 
 StepStatus: TypeAlias = Literal["started", "retrying", "completed", "failed", "cancelled"]
 
-_STATUS_AFTER: dict[str, StepStatus] = {
+STATUS_AFTER: dict[str, StepStatus] = {
     "result": "completed",
     "failure": "failed",
     "retry": "retrying",
@@ -66,7 +67,7 @@ def step_begun(command: Command, at: float) -> StepRecord:
 def step_after(step: StepRecord, outcome: Event) -> StepRecord:
     return replace(
         step,
-        status=_STATUS_AFTER[outcome.kind],
+        status=STATUS_AFTER[outcome.kind],
         attempts=outcome.attempt or step.attempts,
         ended_at=None if outcome.kind == "retry" else to_datetime(outcome.at),
         error=None if outcome.data is None else error_info(outcome.data),
@@ -81,7 +82,7 @@ def steps_of(journal: Sequence[Entry], mail: Sequence[Event], *, ended: bool) ->
     for entry in (*journal, *(() if ended else _current(journal, mail))):
         if isinstance(entry, Event):
             now = entry.at
-            step = steps.get(entry.n) if entry.kind in _STATUS_AFTER else None
+            step = steps.get(entry.n) if entry.kind in STATUS_AFTER else None
             if step is not None and step.ended_at is None:
                 steps[entry.n] = step_after(step, entry)
         elif isinstance(entry, Command) and entry.kind in STEPS:
@@ -105,30 +106,55 @@ class TimelineItem:
     at: datetime
     kind: str
     text: str
+    error: ErrorInfo | None = field(default=None, repr=False)  # of an attempt that failed
 
     def __str__(self) -> str:
         return f"{self.at:%Y-%m-%d %H:%M:%S}.{self.at.microsecond // 1000:03}  {self.text}"
 
 
+class Moment(NamedTuple):
+    """An entry that is worth telling of."""
+
+    entry: Entry
+    at: float
+    cause: Event | None  # the event of its turn
+    is_unread: bool
+
+
+def moments_of(journal: Sequence[Entry], mail: Sequence[Event]) -> Iterator[Moment]:
+    cause = None
+    for position, entry in enumerate((*journal, *_current(journal, mail))):
+        if entry.kind not in ("carried", "kept", "failed", "doubt"):
+            cause = entry if isinstance(entry, Event) else cause
+            yield Moment(entry, cause.at if cause else 0.0, cause, position >= len(journal))
+
+
+def item_of(
+    moment: Moment, commands: Mapping[int, Command], result: str | None, status: Status
+) -> TimelineItem:
+    entry, cause, error = moment.entry, moment.cause, None
+    if isinstance(entry, Event):
+        text = _event_text(entry, commands.get(entry.n))
+        if entry.kind in ("failure", "retry"):
+            error = error_info(entry.data or {})
+    elif isinstance(entry, Marker):
+        of_event = cause is not None and (cause.kind, cause.n) == ("event", entry.n)
+        text = _marker_text(entry, of_event=of_event)
+    else:
+        text = _end_text(result, status) if entry.kind == "end" else _command_text(entry)
+    unread = " (not read by the run)" if moment.is_unread else ""
+    return TimelineItem(to_datetime(moment.at), entry.kind, text + unread, error)
+
+
+def commands_in(journal: Sequence[Entry]) -> dict[int, Command]:
+    return {entry.n: entry for entry in journal if isinstance(entry, Command)}
+
+
 def timeline_of(
     journal: Sequence[Entry], mail: Sequence[Event], result: str | None, status: Status
 ) -> list[TimelineItem]:
-    commands = {entry.n: entry for entry in journal if isinstance(entry, Command)}
-    items = []
-    now, cause, cause_n = 0.0, "", 0
-    for position, entry in enumerate((*journal, *_current(journal, mail))):
-        if entry.kind in ("carried", "kept", "failed", "doubt"):
-            continue
-        if isinstance(entry, Event):
-            now, cause, cause_n = entry.at, entry.kind, entry.n
-            text = _event_text(entry, commands.get(entry.n))
-        elif isinstance(entry, Marker):
-            text = _marker_text(entry, of_event=(cause, entry.n) == ("event", cause_n))
-        else:
-            text = _end_text(result, status) if entry.kind == "end" else _command_text(entry)
-        unread = " (not read by the run)" if position >= len(journal) else ""
-        items.append(TimelineItem(to_datetime(now), entry.kind, text + unread))
-    return items
+    commands = commands_in(journal)
+    return [item_of(moment, commands, result, status) for moment in moments_of(journal, mail)]
 
 
 def entry_text(entry: Event | Command, commands: Mapping[int, Command]) -> str:
@@ -151,6 +177,10 @@ def _until(seconds: float | None) -> str:
 def _short(text: object) -> str:
     line = printable(str(text)[: _SHOWN_CHARS + 1].replace("\n", " "))
     return line if len(line) <= _SHOWN_CHARS else line[: _SHOWN_CHARS - 3] + "..."
+
+
+def _value_text(stored: str | None) -> str:
+    return _short(stored) if key_in(stored) is None else "a large value"
 
 
 def _command_text(command: Command) -> str:
@@ -181,9 +211,9 @@ def _event_text(event: Event, command: Command | None) -> str:
         case "started":
             return "started"
         case "signal":
-            return f'signal "{event.name}" came with {_short(event.value)}'
+            return f'signal "{event.name}" came with {_value_text(event.value)}'
         case "continued":
-            return f"continued as new with {_short(event.value)}"
+            return f"continued as new with {_value_text(event.value)}"
         case "resumed":
             source = (event.data or {}).get("fork_of")
             return "retried from here" if source is None else f'forked from run "{source}" here'
@@ -192,11 +222,11 @@ def _event_text(event: Event, command: Command | None) -> str:
         case "accepted":
             return f"{_label(command)} is under way"
         case "event":
-            return f'event "{command and command.name}" came with {_short(event.value)}'
+            return f'event "{command and command.name}" came with {_value_text(event.value)}'
         case "due":
             return f"{_label(command)} {'timed out' if command and command.name else 'fired'}"
         case "result":
-            return f"{_label(command)} returned {_short(event.value)}"
+            return f"{_label(command)} returned {_value_text(event.value)}"
         case "cancelled":
             return f"{_label(command)} was cancelled"
     error = _short(error_info(event.data or {}))
@@ -209,7 +239,7 @@ def _event_text(event: Event, command: Command | None) -> str:
 
 def _end_text(result: str | None, status: Status) -> str:
     if status is Status.COMPLETED:
-        return f"completed with {_short(result)}"
+        return f"completed with {_value_text(result)}"
     if status is Status.CANCELLED:
         return "cancelled"
     try:

@@ -6,12 +6,14 @@ several threads, and raise only `StoreError`.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Protocol, TypeAlias
 
 from outlast._model.errors import InvalidOptionError
+from outlast._model.journal import LATEST_TIME
 from outlast._model.mail import Letter, Mail
 from outlast._model.references import keys_in_lines
 from outlast._model.status import Status
@@ -21,6 +23,7 @@ from outlast.stores.notes import Notes
 
 ANY_VERSION = ""  # of a run that was started by name alone, until a worker takes it
 CRASHES_COUNTED = 2  # by the store; from there on, a run's workers count
+_RUNS_PER_READ = 1_000
 
 WorkflowKey: TypeAlias = tuple[str, str]  # name and version
 
@@ -360,6 +363,12 @@ class RunQuery:
     after: str | None = None  # a run's id: only older runs match
     limit: int = 100
 
+    @property
+    def may_read_far(self) -> bool:
+        """Whether an index by status, by tag or by parent could give many that do not match."""
+        has_two_filters = self.tag is not None and self.statuses is not None
+        return self.parent is None and (self.workflow is not None or has_two_filters)
+
 
 class StateStore(ABC):
     """Where runs live."""
@@ -430,6 +439,40 @@ class StateStore(ABC):
         raise InvalidOptionError(
             f"{type(self).__name__} cannot be copied from or to. Give a SQLite file or PostgreSQL."
         )
+
+    # Surveys. These defaults are right but read much, so a store of many runs overrides them.
+
+    def scan_runs(
+        self, namespace: str, query: RunQuery, reach: int
+    ) -> tuple[list[StoredRun], str | None]:
+        """As `list_runs`, but it may give up once it has passed over about `reach` runs.
+
+        Then it also gives the id of a run as far back as which, inclusive, it would have looked.
+        """
+        return self.list_runs(namespace, query), None
+
+    def find_runs(self, namespace: str, prefix: str, limit: int) -> list[StoredRun]:
+        """The first runs, by id, whose ids begin with `prefix`, without their values."""
+        found, query = list[StoredRun](), RunQuery(limit=_RUNS_PER_READ)
+        while page := self.list_runs(namespace, query):
+            found += (run for run in page if run.id.startswith(prefix))
+            found = sorted(found, key=lambda run: run.id)[:limit]
+            query = RunQuery(after=page[-1].id, limit=_RUNS_PER_READ)
+        return found
+
+    def count_runs(self, namespace: str, status: Status, limit: int) -> int:
+        """How many runs have that status, counting no further than `limit`."""
+        return len(self.list_runs(namespace, RunQuery(statuses=[status], limit=limit)))
+
+    def count_ended(
+        self, namespace: str, since: float, period_s: float, limit: int
+    ) -> dict[tuple[int, Status], int]:
+        """The last `limit` runs to end, from `since` on, by period (from 0) and by status."""
+        latest, after = deque[tuple[int, Status]](maxlen=limit), (since, "")
+        while page := self.ended_runs(namespace, after, LATEST_TIME, _RUNS_PER_READ):
+            latest += ((int((run.updated_at - since) / period_s), run.status) for run in page)
+            after = page[-1].updated_at, page[-1].id
+        return Counter(latest)
 
     # Users' own transactions, which a store may go without
 

@@ -10,15 +10,17 @@ from outlast.stores.contract import LoadedRun, RunQuery, StoredRun
 from outlast.stores.postgres.schema import ENDED, LISTED, NAME, name_of
 from outlast.stores.postgres.statements import Row, Statement
 from outlast.stores.postgres.transaction import BEGIN_SNAPSHOT, Transaction
+from outlast.stores.scanning import WHOLE_WAY, Route
 from outlast.stores.sqlite.reads import status_from
 
-_SUMMARY = """
+SUMMARY = """
     r.id, r.workflow, r.version, r.status, r.priority, r.tags, r.created_at, r.updated_at, r.epoch,
     r.wake_at, r.mail_count > r.mail_consumed,
     (SELECT true FROM @outlast_journal WHERE run = r.key LIMIT 1), r.detail, r.parent, r.ties,
     r.crashes"""
-WHOLE_RUN = f"{_SUMMARY}, (SELECT input FROM @outlast_inputs WHERE run = r.key), r.result"
+WHOLE_RUN = f"{SUMMARY}, (SELECT input FROM @outlast_inputs WHERE run = r.key), r.result"
 _KEY = f"(SELECT key FROM @outlast_runs WHERE {NAME} = $1::text)"
+BEFORE = f"(SELECT CASE WHEN $1::text IS NULL THEN {2**63 - 1} ELSE {_KEY} END)"
 
 RUNS = Statement(f"SELECT {WHOLE_RUN} FROM @outlast_runs r WHERE {NAME} = ANY($1::text[])")
 _PAGES = Statement(f"SELECT entries FROM @outlast_journal WHERE run = {_KEY} ORDER BY page")
@@ -27,7 +29,7 @@ _MAIL = Statement(
     WHERE run = {_KEY} AND body IS NOT NULL ORDER BY number"""
 )
 _ENDED_RUNS = Statement(
-    f"""SELECT {_SUMMARY}, NULL, NULL FROM @outlast_runs r
+    f"""SELECT {SUMMARY}, NULL, NULL FROM @outlast_runs r
     WHERE namespace = $1::text AND {ENDED}
         AND (updated_at, id) > ($2::float8, $3::text) AND updated_at < $4::float8
     ORDER BY updated_at, id LIMIT $5::bigint"""
@@ -73,18 +75,21 @@ def load(transaction: Transaction, namespace: str, run_id: str) -> LoadedRun | N
     return LoadedRun(run_from(runs[0]), [page for (page,) in pages], [Mail(*row) for row in mail])
 
 
-def list_runs(transaction: Transaction, namespace: str, query: RunQuery) -> list[StoredRun]:
+def list_runs(
+    transaction: Transaction, namespace: str, query: RunQuery, route: Route = WHOLE_WAY
+) -> list[StoredRun]:
     statuses = list(Status if query.statuses is None else set(query.statuses))
     after = None if query.after is None else name_of(namespace, query.after)
-    statement = _listing(by_tag=query.tag is not None, by_parent=query.parent is not None)
-    filters = (query.workflow, query.tag, query.parent)
+    by_tag = query.tag is not None and not route.by_status
+    statement = _listing(by_tag=by_tag, by_parent=query.parent is not None)
+    filters = (query.workflow, query.tag, query.parent, route.last_key)
     rows = transaction.only(statement, after, namespace, statuses, query.limit, *filters)
     return [run_from(row) for row in rows]
 
 
 @cache
 def _listing(*, by_tag: bool, by_parent: bool) -> Statement:
-    before = f"(SELECT CASE WHEN $1::text IS NULL THEN {2**63 - 1} ELSE {_KEY} END)"
+    in_reach = f"key < {BEFORE} AND key >= $8::bigint"
     matches = """namespace = $2::text AND ($5::text IS NULL OR workflow = $5::text)
         AND ($7::text IS NULL OR parent = $7::text)"""
     newest = "ORDER BY key DESC LIMIT $4::bigint"
@@ -92,11 +97,12 @@ def _listing(*, by_tag: bool, by_parent: bool) -> Statement:
         found = f"""
             SELECT r.* FROM @outlast_tags t,
                 LATERAL (SELECT * FROM @outlast_runs WHERE key = t.run LIMIT 1) r
-            WHERE tag = $6::text AND run < {before} AND {matches} AND status = ANY($3::text[])
+            WHERE tag = $6::text AND run < {BEFORE} AND run >= $8::bigint
+                AND {matches} AND status = ANY($3::text[])
             ORDER BY run DESC LIMIT $4::bigint"""
     elif by_parent:
         found = f"""
-            SELECT * FROM @outlast_runs WHERE parent = $7::text AND key < {before} AND {matches}
+            SELECT * FROM @outlast_runs WHERE parent = $7::text AND {in_reach} AND {matches}
                 AND status = ANY($3::text[]) AND $6::text IS NULL {newest}"""
     else:
         # The index holds each status in order of age. One short read for each, then a merge,
@@ -104,9 +110,10 @@ def _listing(*, by_tag: bool, by_parent: bool) -> Statement:
         found = f"""
             SELECT r.* FROM unnest($3::text[]) wanted, LATERAL (
                 SELECT * FROM @outlast_runs
-                WHERE {LISTED} AND status = wanted AND key < {before} AND {matches} {newest}) r
-            WHERE $6::text IS NULL {newest}"""
-    return Statement(f"SELECT {_SUMMARY}, NULL, NULL FROM ({found}) r ORDER BY r.key DESC")
+                WHERE {LISTED} AND status = wanted AND {in_reach} AND {matches}
+                    AND ($6::text IS NULL OR $6::text = ANY(tags)) {newest}) r
+            {newest}"""
+    return Statement(f"SELECT {SUMMARY}, NULL, NULL FROM ({found}) r ORDER BY r.key DESC")
 
 
 def ended_runs(

@@ -10,6 +10,7 @@ from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError, StoreUnavailableError
 from outlast._model.limits import check_count
 from outlast._model.mail import Letter
+from outlast._model.status import Status
 from outlast.stores.contents import Contents
 from outlast.stores.contract import (
     Batch,
@@ -23,7 +24,7 @@ from outlast.stores.contract import (
     WorkerRecord,
 )
 from outlast.stores.forks import opened_by_parent
-from outlast.stores.postgres import inserting, notes, reads, schema
+from outlast.stores.postgres import inserting, notes, reads, schema, surveys
 from outlast.stores.postgres.address import Address
 from outlast.stores.postgres.batches import Batches
 from outlast.stores.postgres.clock import SERVER_TIME, Clock
@@ -166,6 +167,22 @@ class PostgresStore(StateStore):
         self, namespace: str, after: tuple[float, str], before: float, limit: int
     ) -> list[StoredRun]:
         return self._read(lambda each: reads.ended_runs(each, namespace, after, before, limit))
+
+    def scan_runs(
+        self, namespace: str, query: RunQuery, reach: int
+    ) -> tuple[list[StoredRun], str | None]:
+        return self._read(lambda each: surveys.scan_runs(each, namespace, query, reach))
+
+    def find_runs(self, namespace: str, prefix: str, limit: int) -> list[StoredRun]:
+        return self._read(lambda each: surveys.find_runs(each, namespace, prefix, limit))
+
+    def count_runs(self, namespace: str, status: Status, limit: int) -> int:
+        return self._read(lambda each: surveys.count_runs(each, namespace, status, limit))
+
+    def count_ended(
+        self, namespace: str, since: float, period_s: float, limit: int
+    ) -> dict[tuple[int, Status], int]:
+        return self._read(lambda each: surveys.count_ended(each, namespace, since, period_s, limit))
 
     def read_notes(
         self, namespace: str, topic: str, start: str, stop: str, limit: int

@@ -10,19 +10,20 @@ from outlast._model.mail import Mail
 from outlast._model.status import Status
 from outlast._model.ties import read_ties
 from outlast.stores.contract import LoadedRun, RunQuery, StoredRun
+from outlast.stores.scanning import WHOLE_WAY, Route
 from outlast.stores.sqlite.schema import ENDED, PAGE_BITS
 
 SLOTS_OF_RUN = f"slot BETWEEN r.key << {PAGE_BITS} AND ((r.key + 1) << {PAGE_BITS}) - 1"
 RUNS_BY_ID = "json_each(?) j CROSS JOIN outlast_runs r ON r.namespace = ? AND r.id = j.value"
 
 # A TEXT column also takes a blob. The casts keep a row that was damaged so from crashing readers.
-_SUMMARY = f"""
+SUMMARY = f"""
     CAST(r.id AS TEXT), CAST(r.workflow AS TEXT), CAST(r.version AS TEXT), r.status,
     CAST(r.priority AS INTEGER), r.tags, CAST(r.created_at AS REAL), CAST(r.updated_at AS REAL),
     r.epoch, CAST(r.wake_at AS REAL), r.mail_count > r.mail_consumed,
     EXISTS (SELECT 1 FROM outlast_journal WHERE {SLOTS_OF_RUN}), CAST(r.detail AS TEXT),
     CAST(r.parent AS TEXT), CAST(r.ties AS TEXT), CAST(r.crashes AS INTEGER)"""
-WHOLE_RUN = f"""{_SUMMARY},
+WHOLE_RUN = f"""{SUMMARY},
     (SELECT CAST(input AS TEXT) FROM outlast_inputs WHERE run = r.key), CAST(r.result AS TEXT)"""
 
 _STATUSES = {status.value: status for status in Status}
@@ -87,14 +88,21 @@ def load(db: sqlite3.Connection, namespace: str, run_id: str) -> LoadedRun | Non
     return LoadedRun(runs[0], [page for (page,) in pages], [Mail(*row) for row in mail])
 
 
-def list_runs(db: sqlite3.Connection, namespace: str, query: RunQuery) -> list[StoredRun]:
-    values: dict[str, object] = {"namespace": namespace, "limit": query.limit}
+def list_runs(
+    db: sqlite3.Connection, namespace: str, query: RunQuery, route: Route = WHOLE_WAY
+) -> list[StoredRun]:
+    values: dict[str, object] = {"namespace": namespace, "limit": query.limit, "tag": query.tag}
     source, age = "outlast_runs r", "r.key"
     conditions = ["r.namespace = :namespace"]
-    if query.tag is not None:
+    by_tag = query.tag is not None and not route.by_status
+    if by_tag:
         source, age = "outlast_tags t CROSS JOIN outlast_runs r ON r.key = t.run", "t.run"
         conditions.append("t.tag = :tag")
-        values["tag"] = query.tag
+    elif query.tag is not None:
+        conditions.append("EXISTS (SELECT 1 FROM outlast_tags WHERE tag = :tag AND run = r.key)")
+    if route.last_id is not None:
+        conditions.append(f"{age} >= :last_key")
+        values["last_key"] = route.last_key
     if query.workflow is not None:
         conditions.append("r.workflow = :workflow")
         values["workflow"] = query.workflow
@@ -111,14 +119,14 @@ def list_runs(db: sqlite3.Connection, namespace: str, query: RunQuery) -> list[S
     # The status index holds each status in order of age. One short read for each, then a merge,
     # costs the same however many runs there are.
     statuses = list(Status if query.statuses is None else set(query.statuses))
-    if query.tag is None and query.parent is None:
+    if not by_tag and query.parent is None:
         filters = [f"r.status = '{status.value}'" for status in statuses]
     else:
         filters = [f"r.status IN ({', '.join(repr(status.value) for status in statuses)})"]
     rows: list[Any] = []
     for status_filter in filters:
         rows += db.execute(
-            f"""SELECT {_SUMMARY}, NULL, NULL, r.key FROM {source}
+            f"""SELECT {SUMMARY}, NULL, NULL, r.key FROM {source}
                 WHERE {" AND ".join([*conditions, status_filter])}
                 ORDER BY {age} DESC LIMIT :limit""",
             values,
@@ -131,7 +139,7 @@ def ended_runs(
     db: sqlite3.Connection, namespace: str, after: tuple[float, str], before: float, limit: int
 ) -> list[StoredRun]:
     statement = f"""
-        SELECT {_SUMMARY}, NULL, NULL FROM outlast_runs r INDEXED BY outlast_runs_ended
+        SELECT {SUMMARY}, NULL, NULL FROM outlast_runs r INDEXED BY outlast_runs_ended
         WHERE namespace = ? AND {ENDED} AND (updated_at, id) > (?, ?) AND updated_at < ?
         ORDER BY updated_at, id LIMIT ?"""
     return [run_from(row) for row in db.execute(statement, (namespace, *after, before, limit))]

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
 from outlast._model.journal import to_json
 from outlast._model.mail import Letter
+from outlast._model.status import Status
 from outlast.stores.contents import Contents
 from outlast.stores.contract import (
     Batch,
@@ -27,7 +28,7 @@ from outlast.stores.contract import (
     StoredRun,
     WorkerRecord,
 )
-from outlast.stores.sqlite import borrowing, memory, reads, schema, writes
+from outlast.stores.sqlite import borrowing, memory, reads, schema, surveys, writes
 from outlast.stores.sqlite.claims import Claims
 from outlast.stores.sqlite.connection import DURABLE, OLDEST_SQLITE, Connection, FileConnection
 from outlast.stores.sqlite.contents import SqliteContents
@@ -242,6 +243,22 @@ class SqliteStore(StateStore):
         self, namespace: str, after: tuple[float, str], before: float, limit: int
     ) -> list[StoredRun]:
         return self._read(lambda db: reads.ended_runs(db, namespace, after, before, limit))
+
+    def scan_runs(
+        self, namespace: str, query: RunQuery, reach: int
+    ) -> tuple[list[StoredRun], str | None]:
+        return self._read(lambda db: surveys.scan_runs(db, namespace, query, reach), "BEGIN")
+
+    def find_runs(self, namespace: str, prefix: str, limit: int) -> list[StoredRun]:
+        return self._read(lambda db: surveys.find_runs(db, namespace, prefix, limit))
+
+    def count_runs(self, namespace: str, status: Status, limit: int) -> int:
+        return self._read(lambda db: surveys.count_runs(db, namespace, status, limit))
+
+    def count_ended(
+        self, namespace: str, since: float, period_s: float, limit: int
+    ) -> dict[tuple[int, Status], int]:
+        return self._read(lambda db: surveys.count_ended(db, namespace, since, period_s, limit))
 
     def read_notes(
         self, namespace: str, topic: str, start: str, stop: str, limit: int
