@@ -15,13 +15,18 @@ class ModelLimit:
         self.offers = {}  # id: when it lapses
         self.waiting = []  # ids
         self.tickets = {}  # id: ticket, in the order of asking
+        self.epochs = {}  # id: the latest
         self.grants = []
         self.turns = []  # fairness keys
 
     def begin(self, worker, limit, now):
         self.worker, self.limit, self.now = worker, limit, microseconds(now)
 
+    def is_outdated(self, ticket_id, epoch):
+        return epoch is not None and epoch < self.epochs.get(ticket_id, 0)
+
     def acquire(self, ticket):
+        self.epochs[ticket.id] = ticket.epoch
         if self.holds(ticket.id):
             return self.decide(ticket.id)
         if ticket.id in self.offers:
@@ -117,7 +122,7 @@ class ModelLimit:
         return lapsed
 
     def forget(self, ticket_id):
-        for collection in (self.held, self.offers, self.tickets):
+        for collection in (self.held, self.offers, self.tickets, self.epochs):
             collection.pop(ticket_id, None)
         self.waiting = [each for each in self.waiting if each != ticket_id]
 
@@ -132,10 +137,14 @@ class ModelAdmission(Admission):
         return state
 
     async def acquire(self, access, name, limit, ticket):
-        return (await self.limit_for(access, name, limit)).acquire(ticket)
+        state = await self.limit_for(access, name, limit)
+        return (
+            state.decide() if state.is_outdated(ticket.id, ticket.epoch) else state.acquire(ticket)
+        )
 
-    async def release(self, access, name, limit, ticket_id):
-        return (await self.limit_for(access, name, limit)).release(ticket_id)
+    async def release(self, access, name, limit, ticket_id, epoch=None):
+        state = await self.limit_for(access, name, limit)
+        return state.decide() if state.is_outdated(ticket_id, epoch) else state.release(ticket_id)
 
     async def review(self, access, name, limit, gone=()):
         return (await self.limit_for(access, name, limit)).review(gone)

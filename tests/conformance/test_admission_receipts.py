@@ -165,6 +165,12 @@ class DropsWakes(ModelLimit):
         return replace(decision, wake=decision.wake[:100])
 
 
+@broken("Epochs are ignored")
+class Unfenced(ModelLimit):
+    def is_outdated(self, ticket_id, epoch):
+        return False
+
+
 @broken("A release wakes nobody")
 class QuietRelease(ModelLimit):
     def release(self, ticket_id):

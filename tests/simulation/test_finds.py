@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from outlast import Engine, current_step, workflow
+from outlast import Engine, Limit, current_step, workflow
 from outlast.testing import simulate
 
 
@@ -103,7 +103,9 @@ async def test_a_generation_that_no_worker_took_up_hands_its_new_keys_on(verb, t
     async with Engine(tmp_path / "runs.db", workflows=[saga]) as engine:
         await engine.wait_for_run((await engine.start(saga, id="r")).id)
     async with Engine(tmp_path / "runs.db", work=False) as client:
-        run = await (client.retry("r") if verb == "retry" else client.fork("r", from_step="reserve"))
+        run = await (
+            client.retry("r") if verb == "retry" else client.fork("r", from_step="reserve")
+        )
         await client.cancel(run.id, force=True)
         await client.retry(run.id)
 
@@ -112,3 +114,21 @@ async def test_a_generation_that_no_worker_took_up_hands_its_new_keys_on(verb, t
         assert await engine.get_state(run.id, "stage") == "reserving"
 
     assert len(keys) == len(set(keys)) == 2
+
+
+@workflow
+async def crowded(ctx):
+    await ctx.step(toil, limit="one")
+
+
+@pytest.mark.parametrize("pause_ms", [4_500, 6_500])
+def test_a_worker_that_has_lost_a_run_neither_takes_nor_strikes_its_ticket(pause_ms):
+    async def scenario(t):
+        runs = await asyncio.gather(*(t.engine.start(crowded) for _ in range(4)))
+        for run in runs:
+            await run.result(timeout=30)
+
+    faults = f"after-commit/1.2=pause:{pause_ms}ms"
+    report = simulate(scenario, crowded, faults=faults, limits={"one": Limit(concurrency=1)})
+
+    assert report.faults == {"pause": 1}

@@ -141,7 +141,7 @@ class Gate:
         # It may wait there from before the run was loaded.
         if call.limit in self._limiter.limits and call.limit is not None:
             name, limit = step_limit(call.limit), self._limiter.limits[call.limit]
-            self._limiter.release(name, limit, _ticket_id(call))
+            self._limiter.release(name, limit, _ticket_id(call), self._run.epoch)
 
     def rest(self) -> None:
         """The run has nothing to execute."""
@@ -172,14 +172,14 @@ class Gate:
         offers, self._offers = self._offers, {}
         for ticket_id, name in offers.items():
             if (limit := self._limiter.known_limits().get(name)) is not None:
-                self._limiter.release(name, limit, ticket_id)
+                self._limiter.release(name, limit, ticket_id, self._run.epoch)
 
     def _give_up_own_place(self, own: _Line) -> None:
         self._has_own_place = False
-        self._limiter.release(own.name, own.limit, self._own_ticket_id)
+        self._limiter.release(own.name, own.limit, self._own_ticket_id, self._run.epoch)
 
     def _release(self, line: _Line, ticket: Ticket) -> None:
-        self._limiter.release(line.name, line.limit, ticket.id)
+        self._limiter.release(line.name, line.limit, ticket.id, self._run.epoch)
 
     def _move_up(self, line: _Line) -> None:
         """Its ticket is of no more use."""
@@ -203,6 +203,7 @@ class Gate:
             priority=self._run.priority,
             fairness_key="" if is_own else first.fairness_key,
             since=first.issued_at,
+            epoch=self._run.epoch,
         )
         self._waiting.pop(ticket.id, None)
         self._offers.pop(ticket.id, None)

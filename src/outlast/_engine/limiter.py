@@ -62,14 +62,14 @@ class Limiter:
             self._on_resumed(ticket.run_id)
         return decision.granted
 
-    def release(self, name: str, limit: Limit, ticket_id: str) -> None:
+    def release(self, name: str, limit: Limit, ticket_id: str, epoch: int | None) -> None:
         release, access, key = self._admission.release, self._facilities, (name, ticket_id)
         earlier = self._releasing.get(key)
 
         async def in_turn() -> None:
             if earlier is not None:
                 await asyncio.wait([earlier])
-            await self._insist(name, limit, lambda: release(access, name, limit, ticket_id))
+            await self._insist(name, limit, lambda: release(access, name, limit, ticket_id, epoch))
             if self._releasing[key] is task:
                 del self._releasing[key]
 
@@ -159,7 +159,7 @@ class Limiter:
             self._complain(error)  # its offer lapses, and it is woken then
         else:
             if verdict in (Verdict.FINISHED, Verdict.NOT_FOUND):
-                self.release(name, limit, ticket.id)
+                self.release(name, limit, ticket.id, None)
 
     def _complain(self, error: Exception) -> None:
         self._facilities.complain("Steps under a limit are waiting.", error)

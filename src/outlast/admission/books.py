@@ -9,7 +9,7 @@ from outlast.admission.contract import Ticket
 from outlast.stores.notes import Notes, under
 
 TALLY = "#"
-TICKETS = "t/"  # by ticket: the key of its note among the waiting, the offers or the places
+TICKETS = "t/"  # by ticket: its epoch, and its key among the waiting, the offers or the places
 WAITING = "w/"  # by fairness key, priority and arrival
 FRONTS = "f/"  # the first waiter of each fairness key, in the order of service
 SERVED = "s/"  # by fairness key: the number of its latest turn

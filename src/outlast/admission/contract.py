@@ -24,6 +24,7 @@ class Ticket:
     priority: int = 0
     fairness_key: str = ""
     since: float  # its arrival; of two that are equal, the one that asked first goes first
+    epoch: int = 0  # of the run as the asker has it; the tickets in a `Decision` need not tell
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,13 +50,19 @@ class Admission(ABC):
     async def acquire(
         self, access: StoreAccess, name: str, limit: Limit, ticket: Ticket
     ) -> Decision:
-        """Take a place, or wait for one. A ticket that another worker holds is taken from it."""
+        """Take a place, or wait for one. A ticket that another worker holds is taken from it.
+
+        If it has been shown with a later epoch, the caller has lost the run: it is left as it is.
+        """
 
     @abstractmethod
     async def release(
-        self, access: StoreAccess, name: str, limit: Limit, ticket_id: str
+        self, access: StoreAccess, name: str, limit: Limit, ticket_id: str, epoch: int | None = None
     ) -> Decision:
-        """Give up a place, an offer or a wait. A place that another worker holds stays."""
+        """Give up a place, an offer or a wait.
+
+        A place that another worker holds stays, and so does a ticket of a later `epoch`.
+        """
 
     @abstractmethod
     async def review(

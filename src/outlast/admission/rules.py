@@ -45,7 +45,11 @@ class Gate:
         self._window = Window(books, limit, self._now)
 
     def acquire(self, ticket: Ticket) -> Decision:
-        key = self._key_of(ticket.id)
+        key, epoch = self._note_of(ticket.id)
+        if ticket.epoch < epoch:
+            return self._decide()
+        if key is not None and ticket.epoch > epoch:
+            self._note(ticket.id, key, ticket.epoch)
         if key is None:
             self._tally.arrivals += 1
             entry = Entry.of(ticket, self._tally.arrivals)
@@ -61,15 +65,17 @@ class Gate:
             entry = self._strike(key)
             may_go = self._has_room(self._tally.offers)  # it begins anew, so the rate counts it
         else:
-            return self._decide(asking=ticket.id)
+            return self._decide(asking=ticket)
         if may_go:
-            self._grant(entry)
+            self._grant(entry, ticket.epoch)
         else:
-            self._books.put(_ticket_key(entry.id), self._line.join(entry))
-        return self._decide(granted=may_go, asking=ticket.id)
+            self._note(entry.id, self._line.join(entry), ticket.epoch)
+        return self._decide(granted=may_go, asking=ticket)
 
-    def release(self, ticket_id: str) -> Decision:
-        key = self._key_of(ticket_id)
+    def release(self, ticket_id: str, epoch: int | None = None) -> Decision:
+        key, latest = self._note_of(ticket_id)
+        if epoch is not None and epoch < latest:
+            return self._decide()
         if key == _place_key(self._worker, ticket_id):
             self._free(self._worker, [ticket_id])
         elif key and not key.startswith(PLACES):
@@ -100,22 +106,22 @@ class Gate:
             self._free(self._worker, stale)
         lost = held.keys() - recorded
         for ticket in [held[ticket_id] for ticket_id in lost if restore]:
-            if ticket is not None and self._key_of(ticket.id) is None:
+            if ticket is not None and self._note_of(ticket.id)[0] is None:
                 self._tally.arrivals += 1
-                self._hold(Entry.of(ticket, self._tally.arrivals))
+                self._hold(Entry.of(ticket, self._tally.arrivals), ticket.epoch)
                 lost.remove(ticket.id)
         self._books.save()
         return lost
 
-    def _decide(self, *, granted: bool = False, asking: str | None = None) -> Decision:
+    def _decide(self, *, granted: bool = False, asking: Ticket | None = None) -> Decision:
         tally, wake = self._tally, self._lapse()
         for _ in range(MOST_OFFERED):
             if not (self._line and self._has_room(tally.offers)):
                 break
             if (entry := self._line.serve_next()) is None:
                 break
-            if entry.id == asking:
-                self._grant(entry)
+            if asking is not None and entry.id == asking.id:
+                self._grant(entry, asking.epoch)
                 granted = True
             else:
                 self._offer(entry)
@@ -140,9 +146,13 @@ class Gate:
     def _is_below_cap(self, set_aside: int) -> bool:
         return self._cap is None or sum(self._tally.holders.values()) + set_aside < self._cap
 
-    def _key_of(self, ticket_id: str) -> str | None:
-        key: str | None = json.loads(self._books.get(_ticket_key(ticket_id)) or "null")
-        return key
+    def _note_of(self, ticket_id: str) -> tuple[str | None, int]:
+        """Where it stands, and the latest epoch that it was shown with."""
+        key, epoch = json.loads(self._books.get(_ticket_key(ticket_id)) or "[null, 0]")
+        return key, epoch
+
+    def _note(self, ticket_id: str, key: str, epoch: int) -> None:
+        self._books.put(_ticket_key(ticket_id), (key, epoch))
 
     def _strike(self, key: str) -> Entry:
         """Take a ticket out of its place, its offer or the line."""
@@ -161,14 +171,14 @@ class Gate:
 
     # Places
 
-    def _grant(self, entry: Entry) -> None:
+    def _grant(self, entry: Entry, epoch: int) -> None:
         self._window.grant()
-        self._hold(entry)
+        self._hold(entry, epoch)
 
-    def _hold(self, entry: Entry) -> None:
+    def _hold(self, entry: Entry, epoch: int) -> None:
         key = _place_key(self._worker, entry.id)
         self._books.put(key, (self._worker, entry))
-        self._books.put(_ticket_key(entry.id), key)
+        self._note(entry.id, key, epoch)
         self._count_places(self._worker, 1)
 
     def _places_of(self, worker: str, most: int) -> list[str]:
@@ -192,7 +202,7 @@ class Gate:
         tally, lapses_at = self._tally, self._now + to_microseconds(OFFER_S)
         key = OFFERS + sortable(lapses_at) + sortable(entry.arrival)
         self._books.put(key, entry)
-        self._books.put(_ticket_key(entry.id), key)
+        self._note(entry.id, key, self._note_of(entry.id)[1])
         self._window.set_aside()
         tally.offers += 1
         tally.lapses_at = min(lapses_at, tally.lapses_at or lapses_at)
@@ -231,8 +241,8 @@ def acquiring(worker: str, name: str, limit: Limit, ticket: Ticket) -> Rule:
     return lambda notes, now: Gate(notes, now, name, limit, worker).acquire(ticket)
 
 
-def releasing(worker: str, name: str, limit: Limit, ticket_id: str) -> Rule:
-    return lambda notes, now: Gate(notes, now, name, limit, worker).release(ticket_id)
+def releasing(worker: str, name: str, limit: Limit, ticket_id: str, epoch: int | None) -> Rule:
+    return lambda notes, now: Gate(notes, now, name, limit, worker).release(ticket_id, epoch)
 
 
 def reviewing(worker: str, name: str, limit: Limit, gone: Collection[str]) -> Rule:
@@ -253,9 +263,9 @@ class AdmissionByRules(Admission):
         return await self._decide(access, name, acquiring(access.id, name, limit, ticket))
 
     async def release(
-        self, access: StoreAccess, name: str, limit: Limit, ticket_id: str
+        self, access: StoreAccess, name: str, limit: Limit, ticket_id: str, epoch: int | None = None
     ) -> Decision:
-        return await self._decide(access, name, releasing(access.id, name, limit, ticket_id))
+        return await self._decide(access, name, releasing(access.id, name, limit, ticket_id, epoch))
 
     async def review(
         self, access: StoreAccess, name: str, limit: Limit, gone: Collection[str] = ()

@@ -43,9 +43,9 @@ class RedisAdmission(Admission):
         return await self._ask(access, name, _Call(rule, limit, acquires=ticket))
 
     async def release(
-        self, access: StoreAccess, name: str, limit: Limit, ticket_id: str
+        self, access: StoreAccess, name: str, limit: Limit, ticket_id: str, epoch: int | None = None
     ) -> Decision:
-        rule = releasing(access.id, name, limit, ticket_id)
+        rule = releasing(access.id, name, limit, ticket_id, epoch)
         return await self._ask(access, name, _Call(rule, limit, releases=ticket_id))
 
     async def review(

@@ -35,6 +35,20 @@ class PlaceCases(AdmissionCases):
         await scene.worker().takes("b")
 
     @case
+    async def test_a_lost_run_moves_no_ticket(self, scene: Scene, worker: Worker) -> None:
+        former = scene.worker()
+        await worker.takes("a", epoch=2)
+        await former.waits("b", epoch=1)
+        await worker.waits("b", epoch=2)
+        await former.waits("a", epoch=1)
+        await former.release("b", epoch=1)
+        await worker.releases("a", waking=["b"])
+        await former.waits("b", epoch=1)
+        await former.release("b", epoch=1)
+        await worker.waits("c")
+        expect(woken(await worker.release("b", epoch=2)), ["c"], "Woken by the release of 'b'")
+
+    @case
     async def test_a_withdrawn_waiter_is_skipped(self, scene: Scene, worker: Worker) -> None:
         await worker.takes("a")
         await worker.waits("b", "c", "d", "e")

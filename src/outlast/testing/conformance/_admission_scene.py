@@ -79,8 +79,9 @@ class Worker:
         ticket = scene.ticket(ticket, **fields) if isinstance(ticket, str) else ticket
         return await self.admission.acquire(self, scene.name, scene.limit, ticket)
 
-    async def release(self, ticket_id: str) -> Decision:
-        return await self.admission.release(self, self._scene.name, self._scene.limit, ticket_id)
+    async def release(self, ticket_id: str, epoch: int | None = None) -> Decision:
+        scene = self._scene
+        return await self.admission.release(self, scene.name, scene.limit, ticket_id, epoch)
 
     async def review(self, *gone: "Worker") -> Decision:
         ids = [worker.id for worker in gone]
