@@ -6,15 +6,14 @@ A rule takes the item as stored, or None, and gives the item as it is to be, and
 import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from outlast._model.durations import format_seconds
+from outlast._model.retry_after import retry_after_s
 from outlast.outbox._errors import KeyConflictError
 from outlast.outbox._items import DAMAGED, UNREADABLE, Answer, Cause, Item, Outcome, Report, State
 from outlast.outbox.contract import Census
 
-LONGEST_RETRY_AFTER_S = 3600.0
 _JITTER = 0.25
 _QUOTED_CHARS = 200
 _LONGEST_GAP = 1 / 24  # of the longest silence
@@ -189,23 +188,11 @@ def _set_back(
     sure = answer and cause == "in_progress" and _says(answer, "idempotent-in-progress")
     doublings = 0 if sure else min(item.tries - 1, 64)
     pause_s = min(policy.first_pause_s * 2**doublings, policy.longest_pause_s)
-    pause_s = max(pause_s * (1 - _JITTER * chance), retry_after_s(answer, now) if answer else 0)
+    asked_s = retry_after_s(answer.headers, now) if answer else 0
+    pause_s = max(pause_s * (1 - _JITTER * chance), asked_s)
     return replace(
         item, state=State.WAITING, token=None, reason=reason, changed_at=now, due_at=now + pause_s
     )
-
-
-def retry_after_s(answer: Answer, now: float) -> float:
-    """0 if the header is missing or malformed."""
-    text = answer.headers.get("retry-after", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
-        seconds = float(text)
-    elif (until := _http_time(text)) is not None:
-        # Against the server's own clock, if it tells.
-        seconds = until - (_http_time(answer.headers.get("date", "")) or now)
-    else:
-        return 0.0
-    return min(max(seconds, 0.0), LONGEST_RETRY_AFTER_S)
 
 
 def cancel(item: Item | None) -> tuple[Item | None, Outcome]:
@@ -281,11 +268,3 @@ def _in_words(answer: Answer) -> str:
         said = f"{said[:_QUOTED_CHARS]}..."
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in said)
     return f"The server answered {answer.status}" + (f": {shown}" if shown else ".")
-
-
-def _http_time(text: str) -> float | None:
-    try:
-        when = parsedate_to_datetime(text)
-        return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from outlast._model.retry_after import model_retry_after_s
 from outlast.agents.models.contract import ModelErrorReason
-from outlast.outbox import Answer, rules
 
 MAX_ERROR_BYTES = 64 * 1024
 
@@ -61,7 +61,7 @@ def from_response(status: int, headers: Mapping[str, str], content: bytes) -> Fa
         quote = text
     failure = _judge(status, text, quote)
     failure.what += f" (HTTP {status})"
-    failure.retry_after_s = _retry_after_s(status, headers)
+    failure.retry_after_s = model_retry_after_s(headers, time.time()) or None
     return failure
 
 
@@ -106,10 +106,3 @@ def _message_in(error: object) -> str:
         if isinstance(error, dict):
             error = error.get(name) or error
     return error if isinstance(error, str) else ""
-
-
-def _retry_after_s(status: int, headers: Mapping[str, str]) -> float | None:
-    milliseconds = headers.get("retry-after-ms", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", milliseconds):
-        return min(float(milliseconds) / 1000, rules.LONGEST_RETRY_AFTER_S)
-    return rules.retry_after_s(Answer(status, dict(headers)), time.time()) or None
