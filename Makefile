@@ -41,7 +41,8 @@ bench: .venv/dev.stamp
 # As long as asked: make soak ARGS="--histories 100000", or ARGS="--minutes 30".
 soak: bytecode
 	$(BIN)/python -m tests.simulation.soak $(ARGS)
-	OUTLAST_HISTORIES=$${OUTLAST_HISTORIES:-3000} $(BIN)/python -m pytest --timeout=0 tests/delivery
+	OUTLAST_HISTORIES=$${OUTLAST_HISTORIES:-3000} $(BIN)/python -m pytest --timeout=0 \
+		-o faulthandler_timeout=0 tests/delivery/test_histories.py
 
 real-model: .venv/dev.stamp
 	$(BIN)/python -m tests.agents.models.real_server $(ARGS)

@@ -2,8 +2,12 @@
 
 import outlast
 import outlast.admission
+import outlast.blobs
+import outlast.idempotency
+import outlast.outbox
 import outlast.stores
 import outlast.testing
+import outlast.testing.conformance
 import outlast.transports
 
 
@@ -39,6 +43,24 @@ def test_the_engine_exports_exactly_these_names():
     assert set(outlast.transports.__all__) == {
         *("Transport", "DatabaseTransport", "MemoryTransport", "RedisTransport"),
     }
+    assert set(outlast.blobs.__all__) == {
+        *("BlobStore", "MemoryBlobStore", "FileBlobStore", "SqliteBlobStore", "PostgresBlobStore"),
+        "encode_file_name",
+    }
+
+
+def test_the_two_ends_of_a_request_export_exactly_these_names():
+    assert set(outlast.outbox.__all__) == {
+        *("Outbox", "SyncOutbox", "Item", "State", "Answer", "Outcome", "Report"),
+        *("OutboxStore", "MemoryOutboxStore", "SqliteOutboxStore"),
+        *("KeyConflictError", "OutboxClosedError"),
+    }
+    assert set(outlast.idempotency.__all__) == {
+        *("IdempotencyMiddleware", "IdempotencyWsgiMiddleware", "handle_idempotent"),
+        *("Request", "Answer", "HandlerError", "current_request", "CurrentRequest"),
+        *("request_connection", "sqlalchemy_session", "django_atomic", "IdempotencyStore"),
+        *("MemoryIdempotencyStore", "SqliteIdempotencyStore", "PostgresIdempotencyStore"),
+    }
 
 
 def test_the_test_kit_exports_exactly_these_names():
@@ -47,7 +69,19 @@ def test_the_test_kit_exports_exactly_these_names():
         *("assert_run_status", "assert_output", "assert_step_attempts", "assert_steps_ran"),
         *("recorded_steps", "capture_history", "parse_run_history", "assert_replayable"),
         *("Resumable", "ResumeWarning"),
+        *("crash_everywhere", "CrashReport", "simulate", "SimulationReport", "SimulationFailure"),
+        *("cut_power_everywhere", "PowerCutReport"),
+        *("assert_never_lost_never_twice", "DeliveryReport", "SimulatedNetwork"),
+        *("mount_agent_loop_test_dependencies", "mount_agent_loop_test_harness"),
+        *("AgentLoopHarness", "create_inbox_stub", "unsupported_inbox"),
+        *("ScriptedModel", "RecordedModel"),
         "assert_transport_conformance",
+    }
+    assert set(outlast.testing.conformance.__all__) == {
+        *("StateStoreConformance", "StateStoreUnavailableError", "AdmissionConformance"),
+        *("RunDispatchConformance", "assert_mid_turn_child_wake"),
+        *("BlobStoreConformance", "BlobFilenameConformance", "Durable", "KeepsNothing"),
+        *("IdempotencyStoreConformance", "OutboxStoreConformance"),
     }
     assert not hasattr(outlast.testing, "nothing")
 
