@@ -5,9 +5,10 @@ from functools import partial
 from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 
 from outlast import InvalidOptionError, current_step
-from outlast.agents import Agents, ToolCall, tool
+from outlast.agents import Agents, ModelError, ToolCall, tool
 from outlast.testing import ScriptedModel
 from tests.agents.talk import (
     Gate,
@@ -241,3 +242,65 @@ async def test_a_tool_that_comes_to_need_approval_in_the_middle_of_a_turn_waits(
     await agent.approve("1.1.2")
     await agent.when_idle()
     assert len(made) == 2
+
+
+@pytest.mark.parametrize("amount", ["NaN", '"nan"', "1e999"])
+async def test_a_number_that_would_slip_past_any_limit_is_refused(t, amount):
+    class Line(BaseModel):
+        amount: float
+
+    def pay(amount: float = 0, line: Line | None = None) -> None: ...
+
+    arguments = [f'{{"amount": {amount}}}', f'{{"line": {{"amount": {amount}}}}}']
+    script = [[ToolCall("", "pay", each) for each in arguments], "Sorry"]
+    agent, _ = await agent_with(t.engine, script, tools=[pay])
+    await agent.ask("Go")
+    assert await outcomes(agent) == ["error", "error"]
+
+
+async def test_arguments_that_an_approver_could_read_in_two_ways_are_refused(t):
+    twice = ToolCall("", "refund", '{"order": "a", "amount": 1, "\\u0061mount": 9999}')
+    agent, _ = await agent_with(t.engine, [twice, "Sorry"], tools=[refunder([])])
+    await agent.ask("Go")
+    assert '"amount" is given twice' in said(await agent.history(), "tool")[0]
+
+
+def test_a_generator_is_no_tool():
+    def lines():
+        yield "Its body would run outside the timeout, on the event loop."
+
+    async def pages():
+        yield "Its body would never run."
+
+    for function in (lines, pages):
+        with pytest.raises(InvalidOptionError, match="Return a list"):
+            tool(function)
+
+
+async def test_a_reason_too_long_to_tell_the_model_is_refused(t):
+    script, refund = [call("refund", order="a")], refunder([], needs_approval=True)
+    agent, _ = await agent_with(t.engine, script, tools=[refund])
+    await agent.followup("Go")
+    await t.settle()
+    with pytest.raises(InvalidOptionError, match="1,000,000"):
+        await agent.deny("1.1.1", "x" * 1_000_001)
+
+
+@pytest.mark.parametrize("failure", [ValueError("sk-1"), ModelError("refused", "sk-1")])
+async def test_the_models_key_stays_out_of_the_log_whoever_lets_it_slip(t, failure):
+    class Keyed(ScriptedModel):
+        def is_key_in(self, text):
+            return "sk-1" in text
+
+    def environment() -> dict[str, str]:
+        return {"KEY": "sk-1"}
+
+    def broken() -> None:
+        raise OSError("sk-1")
+
+    model = Keyed([[call("environment"), call("broken")], failure])
+    agent = await Agents(t.engine, model=model, tools=[environment, broken]).open("a")
+    await agent.followup("Go")
+    await agent.when_idle()
+    assert await outcomes(agent) == ["ok", "error"]
+    assert "sk-1" not in f"{await agent.log.events()} {await t.engine.get_history('agent:a:1')}"

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -11,8 +12,11 @@ from outlast._engine.facilities import Facilities
 from outlast._engine.pauses import next_pause_s
 from outlast._model.errors import CommitUnknownError, StoreFullError, StoreUnavailableError
 from outlast._model.status import Status
+from outlast.stores.contract import Delete, RunQuery
 
 T = TypeVar("T")
+
+_RUNS_PER_CALL = 500
 
 
 async def facilities_of(engine: Engine) -> Facilities:
@@ -31,6 +35,27 @@ async def status_of(facilities: Facilities, run_id: str | None) -> Status | None
         return None
     runs = await facilities.ask(lambda: facilities.store.get_runs(facilities.namespace, [run_id]))
     return runs[0].status if runs else None
+
+
+async def ended_among(facilities: Facilities, run_ids: Sequence[str]) -> list[str]:
+    """Those that have ended, or are gone."""
+    going_on: set[str] = set()
+    for at in range(0, len(run_ids), _RUNS_PER_CALL):
+        some = run_ids[at : at + _RUNS_PER_CALL]
+        runs = await facilities.ask(partial(facilities.store.get_runs, facilities.namespace, some))
+        going_on.update(run.id for run in runs if not run.status.terminal)
+    return [run_id for run_id in run_ids if run_id not in going_on]
+
+
+async def delete_ended(facilities: Facilities, tag: str, id_prefix: str) -> None:
+    list_runs, doomed = partial(facilities.store.list_runs, facilities.namespace), list[Delete]()
+    query = RunQuery(tag=tag, limit=_RUNS_PER_CALL)
+    while runs := await facilities.ask(partial(list_runs, query)):
+        own = (run for run in runs if run.id.startswith(id_prefix) and run.status.terminal)
+        doomed += (Delete(run.id, run.epoch) for run in own)
+        query = replace(query, after=runs[-1].id)
+    for at in range(0, len(doomed), _RUNS_PER_CALL):
+        await asyncio.gather(*map(facilities.committer.write, doomed[at : at + _RUNS_PER_CALL]))
 
 
 async def patiently(facilities: Facilities, call: Callable[[], Awaitable[T]]) -> T:

@@ -13,6 +13,7 @@ from outlast.agents._errors import (
 )
 from outlast.agents._events import (
     AgentCreated,
+    AgentDeleted,
     ApprovalAnswered,
     ApprovalRequested,
     CustomEvent,
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "AgentCreated",
+    "AgentDeleted",
     "AgentInfo",
     "AgentLoop",
     "AgentNotFoundError",

@@ -65,11 +65,11 @@ class Agent:
         question = _Question(self.id, sent.id)
         async with self._within(timeout_s), aclosing(self.log._looks(waits=True)) as looks:
             async for snapshot, _ in looks:
-                news = await self.log.events(after=number) if number < snapshot.number else []
-                for event in news:
-                    number = event.number
-                    if (answer := question.answer_after(event)) is not None:
-                        return answer
+                while number < snapshot.number and (page := await self.log._page_after(number)):
+                    for event in page:
+                        number = event.number
+                        if (answer := question.answer_after(event)) is not None:
+                            return answer
                 if number == snapshot.number and (ending := snapshot[PROGRESS].ending):
                     raise question.unanswered(ending)  # it failed before it could claim anything
         raise AssertionError("unreachable")
@@ -107,16 +107,16 @@ class Agent:
     # Reading
 
     async def info(self) -> AgentInfo:
-        return rules.info_of(self.id, (await self.log._snapshot())[PROGRESS])
+        return rules.info_of(self.id, (await self.log._settled())[PROGRESS])
 
     async def history(self) -> list[ChatMessage]:
-        return (await self.log._snapshot())[HISTORY].messages()
+        return (await self.log._settled())[HISTORY].messages()
 
     # Approvals
 
     async def approvals(self) -> list[ApprovalRequested]:
         """The calls that wait for an answer, in the model's order."""
-        return (await self.log._snapshot())[PROGRESS].approvals
+        return (await self.log._settled())[PROGRESS].approvals
 
     async def approve(self, id: str) -> bool:
         """False if no call of that id waits: the first answer stands."""
@@ -124,9 +124,7 @@ class Agent:
 
     async def deny(self, id: str, reason: str = "") -> bool:
         """The model is told the `reason`. False if no call of that id waits."""
-        if not isinstance(reason, str):
-            raise InvalidOptionError(f"The reason is {reason!r:.60}. Give a str.")
-        return await self._answer(id, False, reason)
+        return await self._answer(id, False, events.check_text(reason, "The reason"))
 
     async def _answer(self, id: str, approved: bool, reason: str) -> bool:
         id = check_name(id, "approval id")
@@ -171,6 +169,8 @@ class _Question:
         self._answer = ""
 
     def answer_after(self, event: SessionEvent) -> str | None:
+        if isinstance(event, events.AgentDeleted):
+            raise NoAnswerError("deleted", f'Agent "{self._agent_id}" was deleted.')
         if self._is_claimed:
             if isinstance(event, events.ModelAnswered):
                 self._answer = event.text

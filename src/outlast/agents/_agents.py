@@ -75,6 +75,10 @@ class Agents:
         """Agents of every kind, by id. For the next page, give the last id as `after`."""
         return await self.services.agents.list(limit=limit, after=after)
 
+    async def delete(self, id: str) -> bool:
+        """Cancel its turn, and erase its conversation for good. False if there is none."""
+        return await self.services.agents.delete(id)
+
     async def aclose(self) -> None:
         """Let the steps in flight end, and close the model. Turns go on in the next process."""
         await self.services.aclose()

@@ -16,6 +16,7 @@ from outlast._model.errors import InvalidInputError
 from outlast._model.failures import record_failure
 from outlast._model.refusals import one_line
 from outlast._workflow.steps import is_async
+from outlast.agents._arguments import parse
 from outlast.agents._events import MAX_TEXT_CHARS, ToolOutcome
 from outlast.agents._tools import Tool
 from outlast.agents.models.contract import ToolCall
@@ -32,7 +33,7 @@ def resolve(
         names = ", ".join(each.name for each in tools) or "none"
         return f'There is no tool "{call.name[:100]}". The tools are: {names}.'
     try:
-        return found, found._parse(call.arguments)
+        return found, parse(found.name, found._arguments, call.arguments)
     except InvalidInputError as error:
         return _shortened(str(error))
 

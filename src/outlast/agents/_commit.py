@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from outlast._model.errors import SerializationError
-from outlast._model.status import Status
 from outlast.agents._events import SessionEvent, decode, encode, event_in
 from outlast.agents._folds import Progress, Queues
 from outlast.agents._projections import INBOX, PROGRESS, Snapshot
 from outlast.stores.contract import Desk, Write
+from outlast.stores.notes import after as after_key
 from outlast.stores.notes import each_under, numbered
 
 T = TypeVar("T")
@@ -36,22 +36,25 @@ def events_after(number: int) -> tuple[str, str]:
 def decoded(
     agent_id: str, after: int, notes: Sequence[tuple[str, str]]
 ) -> list[tuple[SessionEvent, str]]:
-    return [decode(body, agent_id, n) for n, (_, body) in enumerate(notes, after + 1)]
+    found = []
+    for _, body in notes:
+        found.append(decode(body, agent_id, after + 1))
+        after = found[-1][0].number
+    return found
 
 
 class Commit:
     """What a rule works with. If the rule raises, nothing is written."""
 
-    def __init__(
-        self, snapshot: Snapshot, now: float, write_id: str, run_status: Status | None
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, desk: Desk, write_id: str) -> None:
         self.agent_id = snapshot.agent_id
         self.snapshot = snapshot
-        self.run_status = run_status  # of the turn that was open when the commit began
+        self.status_of = desk.status_of  # of a run, before `writes`
         self.events: list[SessionEvent] = []
         self.notes: list[tuple[str, str, str]] = []
+        self.removed: list[tuple[str, list[str]]] = []  # topics, with keys
         self.writes: list[Write] = []
-        self._now = now
+        self._now = round(desk.now, 6)
         self._write_id = write_id
 
     @property
@@ -88,16 +91,16 @@ class LogEdit(Generic[T]):
         self._known = known
         self._write_id = write_id
         self._rule = rule
-        self._results: dict[int, T] = {}  # by the number of the first event
+        self._results: dict[int, T] = {}  # by the number of the last event
 
     def __call__(self, desk: Desk) -> Written[T] | Exception:
         """An error is returned, since to raise it would fail the batch for others."""
         known, topic = self._known, topic_of(self._known.agent_id)
         notes: list[tuple[str, str]] = []
-        while len(notes) % PAGE == 0:
-            if not (page := desk.notes.scan(topic, *events_after(known.number + len(notes)), PAGE)):
-                break
+        start, stop = events_after(known.number)
+        while len(notes) % PAGE == 0 and (page := desk.notes.scan(topic, start, stop, PAGE)):
             notes += page
+            start = after_key(page[-1][0])
         try:
             tail = decoded(known.agent_id, known.number, notes)
             snapshot = known.after(event for event, _ in tail)
@@ -105,16 +108,19 @@ class LogEdit(Generic[T]):
         except Exception as error:
             return error
         if own := [event for event, write_id in tail if write_id == self._write_id]:
-            return Written(snapshot, own, self._results[own[0].number])
-        status = desk.status_of(before.run_id) if before.run_id and before.is_open else None
-        commit = Commit(snapshot, round(desk.now, 6), self._write_id, status)
+            return Written(snapshot, own, self._results[own[-1].number])
+        commit = Commit(snapshot, desk, self._write_id)
         try:
-            result = self._results[snapshot.number + 1] = self._rule(commit)
+            result = self._rule(commit)
         except Exception as error:
             return error
+        if commit.events:
+            self._results[commit.snapshot.number] = result
         if before.request not in (None, commit.progress.request):
             desk.notes.remove(topic, [key for key, _ in each_under(desk.notes, topic, DRAFTS)])
         for note in commit.notes:
             desk.notes.put(*note)
+        for removed in commit.removed:
+            desk.notes.remove(*removed)
         desk.apply(commit.writes)
         return Written(commit.snapshot, commit.events, result)

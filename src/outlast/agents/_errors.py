@@ -4,7 +4,7 @@ from outlast._model.errors import OutlastError
 
 
 class AgentNotFoundError(OutlastError, LookupError):
-    """No agent has that id."""
+    """No agent has that id, or it has been deleted."""
 
 
 class InboxError(OutlastError, ValueError):
@@ -20,7 +20,7 @@ class ServiceError(OutlastError, RuntimeError):
 
 
 class NoAnswerError(OutlastError):
-    """`ask` got no answer. `reason` is why its turn ended, or "removed" if it had none."""
+    """`ask` got no answer. `reason` is why its turn ended, or else "removed" or "deleted"."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(reason, message)

@@ -32,13 +32,18 @@ class Message:
 
     def __post_init__(self) -> None:
         check_name(self.id, "message id")
-        if not isinstance(self.text, str):
-            raise InvalidOptionError(f"A message's text is {self.text!r:.60}. Give a str.")
-        if len(self.text) > MAX_TEXT_CHARS:
-            raise InvalidOptionError(
-                f"A message has {len(self.text):,} characters. Shorten it to {MAX_TEXT_CHARS:,}, "
-                "or let a tool fetch the text."
-            )
+        check_text(self.text, "A message")
+
+
+def check_text(text: str, what: str) -> str:
+    if not isinstance(text, str):
+        raise InvalidOptionError(f"{what}'s text is {text!r:.60}. Give a str.")
+    if len(text) > MAX_TEXT_CHARS:
+        raise InvalidOptionError(
+            f"{what} has {len(text):,} characters. Shorten it to {MAX_TEXT_CHARS:,}, or let a tool "
+            "fetch the text."
+        )
+    return text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +57,16 @@ class SessionEvent:
 @dataclass(frozen=True, kw_only=True)
 class AgentCreated(SessionEvent):
     kind: str  # the name of the loop that serves it
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentDeleted(SessionEvent):
+    """All events before it are gone, and every projection begins again with it.
+
+    The numbers of events and turns go on, so that no process takes new ones for those it knew.
+    """
+
+    turns: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,6 +180,7 @@ class TextDiscarded:
 
 _CLASSES: dict[str, type[SessionEvent]] = {
     "agent_created": AgentCreated,
+    "agent_deleted": AgentDeleted,
     "inbox_changed": InboxChanged,
     "turn_started": TurnStarted,
     "message_claimed": MessageClaimed,
@@ -205,7 +221,8 @@ def decode(text: str, agent_id: str, number: int) -> tuple[SessionEvent, str]:
     try:
         record = json.loads(text)
         if record["v"] <= _FORMAT:
-            if (event := event_in(record)).number != number:
+            event = event_in(record)
+            if event.number != number and not isinstance(event, AgentDeleted):
                 raise ValueError(f"event {event.number} stands in its place")
             return event, record["write"]
     except (ValueError, LookupError, TypeError) as error:

@@ -10,6 +10,7 @@ from outlast.agents._events import Message, SessionEvent, Target
 from outlast.agents.models.contract import ChatMessage, ToolCall
 
 MAX_PENDING = 1_000
+_CHARS_PER_MESSAGE = 100  # so that many short ones weigh something too
 TARGETS: tuple[Target, ...] = ("next-step", "next-turn")
 
 
@@ -61,6 +62,7 @@ class History:
     chain: Any = None
     calls: tuple[ToolCall, ...] = ()  # of the last answer, until each has its result
     results: Mapping[int, ChatMessage] = field(default_factory=dict)
+    chars: int = 0
 
     def messages(self) -> list[ChatMessage]:
         messages, link = [], self.chain
@@ -73,21 +75,33 @@ class History:
 def fold_history(history: History, event: SessionEvent) -> History:
     match event:
         case events.MessageClaimed():
-            return replace(history, chain=(history.chain, ChatMessage("user", event.message.text)))
+            asked = ChatMessage("user", event.message.text)
+            return replace(
+                history, chain=(history.chain, asked), chars=history.chars + _size(asked)
+            )
         case events.ModelAnswered():
             answer = ChatMessage("assistant", event.text, event.tool_calls)
-            return History((history.chain, answer), event.tool_calls)
+            return History(
+                (history.chain, answer), event.tool_calls, {}, history.chars + _size(answer)
+            )
         case events.ToolFinished():
             index = events.index_of(event.id)
             model_id, is_error = history.calls[index].id, event.outcome != "ok"
             result = ChatMessage("tool", event.text, tool_call_id=model_id, is_error=is_error)
             results, chain = {**history.results, index: result}, history.chain
+            chars = history.chars + _size(result)
             if len(results) < len(history.calls):
-                return replace(history, results=results)
+                return replace(history, results=results, chars=chars)
             for index in sorted(results):
                 chain = chain, results[index]
-            return History(chain)
+            return History(chain, chars=chars)
     return history
+
+
+def _size(message: ChatMessage) -> int:
+    return (
+        _CHARS_PER_MESSAGE + len(message.text) + sum(len(c.arguments) for c in message.tool_calls)
+    )
 
 
 @dataclass(frozen=True)
@@ -110,6 +124,10 @@ class Progress:
     created_at: float = 0.0
     turn: int = 0
     run_id: str | None = None
+    first_number: int = 1  # of the oldest event that the log holds
+    # A turn that was cut short may leave a tool running, so the next one's run waits in line for
+    # its run. This is the turn that began the line.
+    line: int = 1
     ending: events.TurnEnded | None = None
     step: int = 0
     request: int | None = None  # the number of the event of the request under way
@@ -120,8 +138,12 @@ class Progress:
     tokens: int = 0
 
     @property
+    def exists(self) -> bool:
+        return bool(self.kind)
+
+    @property
     def is_open(self) -> bool:
-        return self.turn > 0 and self.ending is None
+        return self.run_id is not None and self.ending is None
 
     @property
     def approvals(self) -> list[events.ApprovalRequested]:
@@ -131,9 +153,15 @@ class Progress:
 def fold_progress(now: Progress, event: SessionEvent) -> Progress:
     match event:
         case events.AgentCreated():
-            return Progress(event.kind, event.at)
+            return replace(now, kind=event.kind, created_at=event.at)
+        case events.AgentDeleted():
+            return Progress(turn=event.turns, first_number=event.number)
         case events.TurnStarted():
-            return Progress(now.kind, now.created_at, event.turn, event.run_id)
+            was_cut_short = now.ending is not None and now.ending.reason in ("cancelled", "failed")
+            line = now.line if was_cut_short else event.turn
+            return Progress(
+                now.kind, now.created_at, event.turn, event.run_id, now.first_number, line
+            )
         case events.ModelRequested():
             failures = now.failures if event.step == now.step else ()
             return replace(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import TypeAlias, TypeVar
 
 from outlast._engine import topics
@@ -28,7 +28,7 @@ State = TypeVar("State")
 Followed: TypeAlias = SessionEvent | TextStreamed | TextDiscarded
 
 _WARN_UNSERVED_AFTER_S = 3.0
-_ENDS_A_REQUEST = (events.ModelRequested, events.ModelFailed, events.TurnEnded)
+_ENDS_A_REQUEST = (events.ModelRequested, events.ModelFailed, events.TurnEnded, events.AgentDeleted)
 
 
 class SessionLog:
@@ -43,10 +43,11 @@ class SessionLog:
             check_count(limit, "limit")
         found: list[SessionEvent] = []
         while size := PAGE if limit is None else min(PAGE, limit - len(found)):
-            page = await self._services.sessions.read(self._agent_id, after + len(found), size)
+            page = await self._services.sessions.read(self._agent_id, after, size)
             found += page
             if len(page) < size:
                 break
+            after = page[-1].number
         return found
 
     async def last_number(self) -> int:
@@ -90,23 +91,39 @@ class SessionLog:
 
     async def _follow(self, number: int) -> AsyncGenerator[Followed, None]:
         sessions, draft = self._services.sessions, None
-        async for snapshot, _ in self._looks():
-            if draft is None:
-                draft = _Draft(snapshot[PROGRESS].request)
-            with suppress(StoreUnavailableError):  # the next look may outlast it
-                while number < snapshot.number:
-                    for event in await sessions.read(self._agent_id, number):
+        async with aclosing(self._looks()) as looks:
+            async for snapshot, _ in looks:
+                draft = draft or _Draft(snapshot[PROGRESS].request)
+                while number < snapshot.number and (page := await self._page_after(number)):
+                    for event in page:
                         for text in draft.before(event):
                             yield text
                         number = event.number
                         yield event
                 if draft.request is not None and draft.request <= number:
                     keys = draft_key(draft.request, draft.pieces), draft_key(draft.request + 1, 0)
-                    for _, body in await sessions._notes(topic_of(self._agent_id), *keys, PAGE):
-                        yield draft.add(json.loads(body))
+                    with suppress(StoreUnavailableError):
+                        for _, body in await sessions._notes(topic_of(self._agent_id), *keys, PAGE):
+                            yield draft.add(json.loads(body))
+
+    async def _page_after(self, number: int) -> list[SessionEvent]:
+        try:
+            return await self._services.sessions.read(self._agent_id, number)
+        except StoreUnavailableError:
+            return []  # the next look may outlast it
 
     async def _snapshot(self) -> Snapshot:
         return await self._services.sessions._snapshot(self._agent_id)
+
+    async def _settled(self) -> Snapshot:
+        """With no open turn whose run has ended."""
+        sessions, snapshot = self._services.sessions, await self._snapshot()
+        if (now := snapshot[PROGRESS]).is_open:
+            status = await topics.status_of(await sessions._facilities(), now.run_id)
+            if status is None or status.terminal:
+                await rules.catch_up(sessions, self._agent_id)
+                return await self._snapshot()
+        return snapshot
 
     async def _looks(self, *, waits: bool = False) -> AsyncGenerator[tuple[Snapshot, bool], None]:
         """The log whenever it may have changed, and whether its latest run has stopped.
@@ -125,7 +142,7 @@ class SessionLog:
                     status = await topics.status_of(facilities, now.run_id)
                     has_stopped = status is None or status.terminal
                     if now.is_open and has_stopped:
-                        await rules.write(sessions, self._agent_id, lambda commit: None)
+                        await rules.catch_up(sessions, self._agent_id)
                         continue
                 except StoreUnavailableError:
                     await changed()

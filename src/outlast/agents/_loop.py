@@ -13,6 +13,7 @@ from outlast.agents._inbox import check_target
 from outlast.agents._services import Service, Services
 from outlast.agents._steps import Budget, TurnSteps
 from outlast.agents._turn import Host
+from outlast.agents._waking import workflow_name
 
 MAX_STEPS = 25
 MODEL_ATTEMPTS = 6
@@ -47,7 +48,7 @@ class AgentLoop(Service):
         for place in _NEEDS:
             getattr(services, place)
         engine, kind = services.sessions.engine, services.agents.kind
-        earlier = topics.registered_function(engine, rules.workflow_name(kind))
+        earlier = topics.registered_function(engine, workflow_name(kind))
         host: Host = getattr(earlier, "host", None) or Host()
         if host.steps is not None:
             raise ServiceError(

@@ -8,7 +8,7 @@ from outlast._model.errors import InvalidOptionError
 from outlast._model.refusals import one_line
 from outlast.agents import _folds as folds
 from outlast.agents._errors import ProjectionError
-from outlast.agents._events import SessionEvent
+from outlast.agents._events import AgentDeleted, SessionEvent
 from outlast.agents._scopes import Scoped, Undo
 from outlast.agents._services import Service
 from outlast.agents.models.contract import ChatMessage
@@ -58,6 +58,8 @@ class Snapshot:
         number, states = self.number, dict(self.states)
         for event in stored:
             number = event.number
+            if isinstance(event, AgentDeleted):
+                states = {projection: projection.initial for projection in states}
             for projection, state in states.items():
                 if not isinstance(state, _Stuck):
                     try:
@@ -68,6 +70,8 @@ class Snapshot:
 
     def accepting(self, event: SessionEvent) -> "Snapshot":
         following = self.after([event])
+        if isinstance(event, AgentDeleted):
+            return following  # no plugin may stand in its way
         for projection, state in following.states.items():
             if isinstance(state, _Stuck) and state.number == event.number:
                 raise ProjectionError(

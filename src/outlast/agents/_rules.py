@@ -13,19 +13,22 @@ from outlast._model.errors import HistoryError
 from outlast._model.mail import signal_letter
 from outlast._model.status import Status
 from outlast.agents import _events as events
-from outlast.agents._commit import INDEX_TOPIC, Commit
+from outlast.agents import _waking as waking
+from outlast.agents._commit import EVENTS, INDEX_TOPIC, Commit, topic_of
+from outlast.agents._errors import AgentNotFoundError
 from outlast.agents._events import EndReason, Message, Target, ToolOutcome
 from outlast.agents._folds import TARGETS, Progress
 from outlast.agents._sessions import SessionStore
-from outlast.stores.contract import Cancel, Send, Start
+from outlast.stores.contract import Cancel, Send
+from outlast.stores.notes import numbered
 
 T = TypeVar("T")
 
 AgentStatus: TypeAlias = Literal["idle", "running", "awaiting_approval"]
 
-TURN_VERSION = "1"
 UNKNOWN = "The call was cut off, so its outcome is unknown: it may or may not have taken effect."
 _INDEX_FORMAT = 1
+_CANCEL_ID = "cancel:agent"
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,10 @@ class AgentInfo:
     created_at: float
 
 
-def workflow_name(kind: str) -> str:
-    return f"{kind}.turn"
+def not_found(agent_id: str) -> AgentNotFoundError:
+    return AgentNotFoundError(
+        f'Agent "{agent_id}" was not found, or has been deleted. Check the id and the database.'
+    )
 
 
 def approval_signal(call_id: str) -> str:
@@ -63,11 +68,15 @@ async def write(sessions: SessionStore, agent_id: str, rule: Callable[[Commit], 
     """Run a rule, between what every write must see to."""
 
     def whole(commit: Commit) -> T:
-        before = info_of(agent_id, commit.progress)
+        before, standby = info_of(agent_id, commit.progress), waking.standby_of(commit)
         _end_if_run_is_gone(commit)
         result = rule(commit)
-        _wake(commit)
-        if (info := info_of(agent_id, commit.progress)) != before:
+        waking.wake(commit)
+        waking.change_standby(commit, standby)
+        if not commit.progress.exists:
+            if commit.events and not isinstance(commit.events[-1], events.AgentDeleted):
+                raise not_found(agent_id)
+        elif (info := info_of(agent_id, commit.progress)) != before:
             fields = info.kind, info.status, info.turns, info.run_id, info.created_at
             commit.notes.append((INDEX_TOPIC, agent_id, json.dumps([_INDEX_FORMAT, *fields])))
         return result
@@ -77,38 +86,32 @@ async def write(sessions: SessionStore, agent_id: str, rule: Callable[[Commit], 
 
 def _end_if_run_is_gone(commit: Commit) -> None:
     """A run that is forced to end, or given up as dead, has no chance to close its turn."""
-    now, status = commit.progress, commit.run_status
-    if now.is_open and (status is None or status.terminal):
+    if not (now := commit.progress).is_open or now.run_id is None:
+        return
+    if (status := commit.status_of(now.run_id)) is None or status.terminal:
         reason: EndReason = "cancelled" if status is Status.CANCELLED else "failed"
         end_turn(commit, reason, f'Run "{now.run_id}" is {status or "deleted"}.')
 
 
-def _wake(commit: Commit) -> None:
-    """The run starts in the commit that calls for it, so no crash can come between the two."""
-    now = commit.progress
-    if now.is_open or not commit.queues.waking:
-        return
-    # What fails before it has claimed anything would fail again and again. New input tries anew.
-    is_stuck = now.ending is not None and now.ending.reason == "failed" and now.step == 0
-    if is_stuck and not any(isinstance(each, events.InboxChanged) for each in commit.events):
-        return
-    turn, workflow = now.turn + 1, workflow_name(now.kind)
-    run_id = f"agent:{commit.agent_id}:{turn}"
-    commit.append(events.TurnStarted(turn=turn, run_id=run_id))
-    start = Start(
-        run_id=run_id,
-        workflow=workflow,
-        version=TURN_VERSION,
-        input=json.dumps({"agent": commit.agent_id, "number": turn}),
-        tags=(f"agent:{commit.agent_id}",),
-        singleton=f"agent/{commit.agent_id}",  # it waits for a cancelled turn's tool to stop
-    )
-    commit.writes.append(start)
+async def catch_up(sessions: SessionStore, agent_id: str) -> None:
+    """Close a turn whose run has ended without doing so."""
+    await write(sessions, agent_id, lambda commit: None)
 
 
 def create(commit: Commit, kind: str) -> None:
-    if commit.snapshot.number == 0:
+    if not commit.progress.exists:
         commit.append(events.AgentCreated(kind=kind))
+
+
+def delete(commit: Commit) -> bool:
+    if not (now := commit.progress).exists:
+        return False
+    if now.is_open and now.run_id is not None:
+        commit.writes.append(Cancel(now.run_id, _CANCEL_ID))
+    commit.append(events.AgentDeleted(turns=now.turn))
+    keys = [EVENTS + numbered(each) for each in range(now.first_number, commit.snapshot.number)]
+    commit.removed += [(topic_of(commit.agent_id), keys), (INDEX_TOPIC, [commit.agent_id])]
+    return True
 
 
 def claim(commit: Commit, target: Target, turn: int) -> list[Message]:
@@ -144,7 +147,7 @@ def cancel(commit: Commit, keep_inbox: bool) -> bool:
             commit.append(events.InboxChanged(target=target, start=0, removed=removed))
     if now.is_open and now.run_id is not None:
         end_turn(commit, "cancelled")
-        commit.writes.append(Cancel(now.run_id, "cancel:agent"))
+        commit.writes.append(Cancel(now.run_id, _CANCEL_ID))
     return now.is_open
 
 

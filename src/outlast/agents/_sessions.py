@@ -16,7 +16,7 @@ from outlast._engine.facilities import STEP_FACILITIES, Facilities
 from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast.agents._commit import PAGE, Commit, LogEdit, Written, decoded, events_after, topic_of
 from outlast.agents._events import SessionEvent
-from outlast.agents._projections import PROGRESS, Snapshot
+from outlast.agents._projections import HISTORY, PROGRESS, Snapshot
 from outlast.agents._scopes import Scoped, Undo
 from outlast.agents._services import Service
 from outlast.stores.contract import Edit, Edited
@@ -25,10 +25,36 @@ T = TypeVar("T")
 
 Listener: TypeAlias = Callable[[str, SessionEvent], object]
 
-_AGENTS_REMEMBERED = 1_000
+_AGENTS_REMEMBERED = 10_000
+_CHARS_REMEMBERED = 200_000_000
 _IN_A_TURN_OF: ContextVar["SessionStore | None"] = ContextVar("outlast.sessions", default=None)
 
 logger = logging.getLogger("outlast")
+
+
+class _Memory:
+    """The latest snapshots of the agents that were used last."""
+
+    def __init__(self) -> None:
+        self.snapshots: OrderedDict[str, Snapshot] = OrderedDict()
+        self._chars = 0
+
+    def keep(self, snapshot: Snapshot) -> None:
+        if (known := self.snapshots.pop(snapshot.agent_id, None)) is not None:
+            self._chars -= _chars_in(known)
+            if snapshot.number < known.number and snapshot.states.keys() == known.states.keys():
+                snapshot = known
+        while self.snapshots and (
+            len(self.snapshots) >= _AGENTS_REMEMBERED
+            or self._chars + _chars_in(snapshot) > _CHARS_REMEMBERED
+        ):
+            self._chars -= _chars_in(self.snapshots.popitem(last=False)[1])
+        self.snapshots[snapshot.agent_id] = snapshot
+        self._chars += _chars_in(snapshot)
+
+
+def _chars_in(snapshot: Snapshot) -> int:
+    return getattr(snapshot.states[HISTORY], "chars", 0)  # none if the projection is stuck
 
 
 class SessionStore(Service):
@@ -39,8 +65,7 @@ class SessionStore(Service):
             raise InvalidOptionError(f"engine is a {type(engine).__name__}. Give an Engine.")
         self.engine = engine
         self._listeners: Scoped[Listener] = Scoped("listener")
-        self._snapshots: WeakKeyDictionary[Facilities, OrderedDict[str, Snapshot]]
-        self._snapshots = WeakKeyDictionary()
+        self._memories: WeakKeyDictionary[Facilities, _Memory] = WeakKeyDictionary()
 
     def listen(self, listener: Listener, *, agent_id: str | None = None) -> Undo:
         """Call a plain or async `listener(agent_id, event)` after each commit of this process."""
@@ -81,23 +106,18 @@ class SessionStore(Service):
         while True:
             snapshot = snapshot.after(page := await self.read(agent_id, snapshot.number))
             if len(page) < PAGE:
-                self._remember(facilities, snapshot)
+                self._memory(facilities).keep(snapshot)
                 return snapshot
 
     def _remembered(self, facilities: Facilities, agent_id: str) -> Snapshot:
         wanted = self.services.projections.all()
-        known = self._snapshots.get(facilities, OrderedDict()).get(agent_id)
+        known = self._memory(facilities).snapshots.get(agent_id)
         if known is None or any(each not in known.states for each in wanted):
             return Snapshot(agent_id, 0, {each: each.initial for each in wanted})
         return Snapshot(agent_id, known.number, {each: known.states[each] for each in wanted})
 
-    def _remember(self, facilities: Facilities, snapshot: Snapshot) -> None:
-        snapshots = self._snapshots.setdefault(facilities, OrderedDict())
-        known = snapshots.pop(snapshot.agent_id, snapshot)
-        is_older = snapshot.number < known.number and snapshot.states.keys() == known.states.keys()
-        snapshots[snapshot.agent_id] = known if is_older else snapshot
-        if len(snapshots) > _AGENTS_REMEMBERED:
-            snapshots.popitem(last=False)
+    def _memory(self, facilities: Facilities) -> _Memory:
+        return self._memories.setdefault(facilities, _Memory())
 
     # Writing
 
@@ -118,7 +138,7 @@ class SessionStore(Service):
             assert isinstance(outcome, Edited)
             written: Written[T] | Exception = outcome.value
             if isinstance(written, Written):
-                self._remember(facilities, written.snapshot)
+                self._memory(facilities).keep(written.snapshot)
                 topics.announce(facilities, topic_of(agent_id))
                 for event in written.events:
                     self._tell(facilities, agent_id, event)

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ MAX_CALLS_PER_ANSWER = 1_000
 _STREAM_EVERY_S = 0.05
 _LONGEST_RETRY_AFTER_S = 86_400.0
 _CHARS_PER_TOKEN = 4
+_WITHHELD = "Its text is withheld, since it holds the model's key."
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,17 @@ class TurnSteps:
     # The model
 
     async def ask_model(self, turn: Turn, step: int, attempt: int) -> Next:
+        with self._services.agents._serving(turn.agent):
+            return await self._ask_model(turn, step, attempt)
+
+    async def _ask_model(self, turn: Turn, step: int, attempt: int) -> Next:
         facilities, run_id = self._sessions._enter_step(), current_step().run_id
         is_due = partial(_is_due, run_id=run_id, step=step, attempt=attempt)
-        agent = self._services.agents._handle(turn.agent)
         snapshot = await self._write(turn, run_id, partial(self._begin, step, is_due))
-        tools = self._services.tools.tools_for(agent.id)
+        tools = self._services.tools.tools_for(turn.agent)
         if is_due(snapshot[PROGRESS]):
             request = ModelRequest(
-                system=await self._services.prompt.render(agent.id),
+                system=await self._services.prompt.render(turn.agent),
                 messages=self._services.projections.shown_to_model(snapshot[HISTORY].messages()),
                 tools=[each.schema for each in tools],
             )
@@ -127,8 +132,13 @@ class TurnSteps:
         streaming = asyncio.create_task(stream())
         try:
             return await model.complete(request, on_text)
+        except Exception as error:
+            if not model.is_key_in("".join(traceback.format_exception(error))):
+                raise
+            harmless = _without_words(error)
         finally:
             streaming.cancel()
+        raise harmless  # out here it has no __context__, which would lead to the key
 
     def _pause_s(self, facilities: Facilities, error: ModelError, attempt: int) -> float | None:
         retries = self._budget.retries
@@ -140,18 +150,23 @@ class TurnSteps:
     # Tools
 
     async def call_tool(self, turn: Turn, call_id: str, approved: bool | None) -> CallState:
+        with self._services.agents._serving(turn.agent):
+            return await self._call_tool(turn, call_id, approved)
+
+    async def _call_tool(self, turn: Turn, call_id: str, approved: bool | None) -> CallState:
         facilities, run_id = self._sessions._enter_step(), current_step().run_id
         now = (await self._sessions._snapshot(turn.agent))[PROGRESS]
         if not _is_open(now, run_id) or call_id not in now.calls:
             return "done"
-        agent = self._services.agents._handle(turn.agent)
-        found = calling.resolve(self._services.tools.tools_for(agent.id), now.calls[call_id].call)
+        model = self._services.models.model_for(turn.agent)
+        found = calling.resolve(self._services.tools.tools_for(turn.agent), now.calls[call_id].call)
         tool = found if isinstance(found, str) else found[0]
         begin = partial(_begin_call, run_id, call_id, tool, approved)
-        if (state := await rules.write(self._sessions, agent.id, begin)) is not None:
+        if (state := await rules.write(self._sessions, turn.agent, begin)) is not None:
             return state
         assert not isinstance(found, str)
         outcome, text = await calling.call_tool(facilities, *found)
+        text = _WITHHELD if model.is_key_in(text) else text
         finish = partial(rules.finish_call, call_id=call_id, outcome=outcome, text=text)
         await self._write(turn, run_id, finish)
         return "done"
@@ -160,6 +175,13 @@ class TurnSteps:
         self._sessions._enter_step()
         finish = partial(rules.finish_call, call_id=call_id, outcome="unknown", text=rules.UNKNOWN)
         await self._write(turn, current_step().run_id, finish)
+
+
+def _without_words(error: Exception) -> OutlastError:
+    message = f"The model raised {type(error).__name__}. {_WITHHELD}"
+    if isinstance(error, ModelError):
+        return ModelError(error.reason, message, error.retry_after_s)
+    return OutlastError(message)
 
 
 def _is_open(now: Progress, run_id: str) -> bool:

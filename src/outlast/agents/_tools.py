@@ -7,12 +7,12 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from outlast._model.annotations import Unresolved, annotation_of
 from outlast._model.durations import Duration, optional_seconds
-from outlast._model.errors import InvalidInputError, InvalidOptionError
+from outlast._model.errors import InvalidOptionError
 from outlast._model.refusals import one_line
 from outlast.agents._scopes import Scoped, Undo
 from outlast.agents._services import Service
@@ -25,7 +25,6 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what model servers accept
 _ARGS_BLOCK = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?|\n)*)", re.MULTILINE)
 _ARG = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 _PARAM = re.compile(r"^:param (?:\S+ )?(\w+):(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
-_PROBLEMS_SHOWN = 10
 
 
 class Tool(Generic[P, R]):
@@ -56,6 +55,8 @@ class Tool(Generic[P, R]):
             raise InvalidOptionError(
                 f'Tool "{self.name}": needs_approval, idempotent and parallel take True or False.'
             )
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidOptionError(f'Tool "{self.name}" is a generator. Return a list instead.')
         self.function = function
         self.needs_approval = needs_approval
         self.idempotent = idempotent
@@ -124,21 +125,6 @@ class Tool(Generic[P, R]):
             # Under an alias, because a model class reserves names such as "json" and "copy".
             fields[f"p{len(fields)}"] = Annotated[annotation, Field(alias=name)], default
         return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-
-    def _parse(self, arguments: str) -> dict[str, Any]:
-        try:
-            parsed = self._arguments.model_validate_json(arguments.strip() or "{}")
-        except ValidationError as error:
-            problems = "; ".join(
-                f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}"
-                for each in error.errors()[:_PROBLEMS_SHOWN]
-            )
-        except Exception as error:  # of a validator's own
-            problems = one_line(error)
-        else:
-            fields = self._arguments.model_fields
-            return {each.alias or key: getattr(parsed, key) for key, each in fields.items()}
-        raise InvalidInputError(f'Invalid arguments for "{self.name}": {problems}')
 
 
 class _Untitled(GenerateJsonSchema):

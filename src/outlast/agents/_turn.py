@@ -12,7 +12,8 @@ from outlast._workflow.context import Context
 from outlast._workflow.definition import Workflow, workflow
 from outlast.agents._calling import describe
 from outlast.agents._events import EndReason
-from outlast.agents._rules import TURN_VERSION, approval_signal, workflow_name
+from outlast.agents._rules import approval_signal
+from outlast.agents._waking import TURN_VERSION, workflow_name
 
 CallState: TypeAlias = Literal["done", "needs approval", "cut off"]
 
