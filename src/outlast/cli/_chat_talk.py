@@ -19,7 +19,7 @@ from outlast.cli._chat_input import Lines
 from outlast.cli._chat_views import InputWanted, JsonView, TextView, is_unanswered
 from outlast.cli._database import open_or_create
 from outlast.cli._exits import Exit, Mistake, Stop
-from outlast.cli._interrupts import first_interrupt
+from outlast.cli._interrupts import first_interrupt, say_once_draining
 from outlast.cli._streams import note, show_logs
 from outlast.cli._text import count
 
@@ -41,7 +41,7 @@ async def talk(
         stack.push_async_callback(engine.close)
         await stack.enter_async_context(agents)
         await open_or_create(engine)
-        with first_interrupt(_CARRY_ON, saying="Stopping.") as interrupted:
+        with first_interrupt(_CARRY_ON) as interrupted:
             try:
                 agent = await handles.open(agent_id)
                 info = await agent.info()
@@ -52,6 +52,8 @@ async def talk(
                     )
                 await _Chat(agent, lines, view).run(interrupted)
             finally:
+                if interrupted.done():
+                    say_once_draining(note)
                 await engine.drain()
     if interrupted.done():
         note(f"The conversation is kept. {_CARRY_ON}")
