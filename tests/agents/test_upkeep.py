@@ -19,6 +19,7 @@ from outlast.agents import (
     _sessions,
     tool,
 )
+from outlast.stores.planning import Plan
 from outlast.testing import ScriptedModel, create_test_engine, simulate
 from tests.agents.talk import Gate, agent_with, call, endings, first, message, said
 from tests.support import soak
@@ -124,6 +125,20 @@ async def test_a_question_waits_out_a_store_that_is_away(t, monkeypatch):
     await gate.reached.wait()
     gate.opened.set()
     assert (await asking, failures) == ("Yes", [])
+
+
+async def test_a_failure_of_the_store_inside_a_write_is_left_to_the_store(t, monkeypatch):
+    agent, _ = await awaiting_approval(t.engine)
+    status_of, failures = Plan.status_of, [StoreUnavailableError("Away.")]
+
+    def flaky(plan, run_id):
+        if failures:
+            raise failures.pop()
+        return status_of(plan, run_id)
+
+    monkeypatch.setattr(Plan, "status_of", flaky)
+    sent = await agent.inject("A note")
+    assert (await agent.inbox.pending("next-step"), failures) == ([sent], [])
 
 
 # Deleting

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from outlast._model.errors import SerializationError
+from outlast._model.status import Status
 from outlast.agents._events import SessionEvent, decode, encode, event_in
 from outlast.agents._folds import Progress, Queues
 from outlast.agents._projections import INBOX, PROGRESS, Snapshot
@@ -49,11 +50,12 @@ class Commit:
     def __init__(self, snapshot: Snapshot, desk: Desk, write_id: str) -> None:
         self.agent_id = snapshot.agent_id
         self.snapshot = snapshot
-        self.status_of = desk.status_of  # of a run, before `writes`
         self.events: list[SessionEvent] = []
         self.notes: list[tuple[str, str, str]] = []
         self.removed: list[tuple[str, list[str]]] = []  # topics, with keys
         self.writes: list[Write] = []
+        self.store_error: Exception | None = None
+        self._desk = desk
         self._now = round(desk.now, 6)
         self._write_id = write_id
 
@@ -64,6 +66,14 @@ class Commit:
     @property
     def queues(self) -> Queues:
         return self.snapshot[INBOX]
+
+    def status_of(self, run_id: str) -> Status | None:
+        """As it is before `writes`."""
+        try:
+            return self._desk.status_of(run_id)
+        except Exception as error:
+            self.store_error = error
+            raise
 
     def append(self, event: SessionEvent) -> None:
         number = self.snapshot.number + 1
@@ -113,6 +123,8 @@ class LogEdit(Generic[T]):
         try:
             result = self._rule(commit)
         except Exception as error:
+            if error is commit.store_error:
+                raise  # the store must see it, to roll back or to start again
             return error
         if commit.events:
             self._results[commit.snapshot.number] = result
