@@ -12,6 +12,7 @@ from outlast.cli._chat import chat
 from outlast.cli._copy import copy
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._export import export
+from outlast.cli._lint.command import lint
 from outlast.cli._list import list_runs
 from outlast.cli._outbox import outbox
 from outlast.cli._replay import replay
@@ -26,7 +27,7 @@ from outlast.cli._worker import worker
 @click.group(
     commands=[
         *(run, worker, chat, start, signal, publish, cancel, retry, fork),
-        *(list_runs, show, export, replay, copy, outbox),
+        *(list_runs, show, export, replay, lint, copy, outbox),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

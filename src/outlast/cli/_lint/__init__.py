@@ -1,0 +1,1 @@
+"""`outlast lint`: finds what breaks replay by reading source, which it never imports."""
