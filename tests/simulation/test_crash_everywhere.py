@@ -260,13 +260,15 @@ async def test_it_can_be_called_from_an_async_test():
 
 
 def test_it_leaves_no_trace(caplog):
-    luck, threads = random.getstate(), threading.active_count()
+    luck, threads = random.getstate(), set(threading.enumerate())
 
     with caplog.at_level(logging.WARNING):
         crash_everywhere(runs_single)
 
     assert (random.getstate(), caplog.records) == (luck, [])
-    assert threading.active_count() <= threads
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(10)
+        assert not thread.is_alive()
 
 
 # Scenarios that are themselves at fault

@@ -90,6 +90,7 @@ def test_the_scenario_draws_its_own_luck_from_the_seed():
     def drawn(seed):
         async def scenario(t):
             numbers.append(random.random())
+            await t.run(pair)
 
         numbers = []
         simulate(scenario, runs=3, seed=seed)

@@ -45,6 +45,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._timers: list[_Timer] = []
         self._routine_timers: list[_Timer] = []
         self._numbers = itertools.count()
+        self._parts: dict[int, tuple[object, Process]] = {}  # by the id of each
         self._own_thread = threading.get_ident()
         super().__init__()
         self._sockets = self._selector.get_map()
@@ -58,7 +59,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
         if context is None:
-            context = copy_context()
+            part = self._parts.get(id(getattr(callback, "__self__", None)))
+            context = copy_context() if part is None else part[1].context.copy()
         handle = asyncio.Handle(callback, args, self, context)
         self._queue.append((context.get(_PROCESS, self.current), handle))
         return handle
@@ -120,6 +122,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             future.set_exception(error)
         return future
 
+    def assign(self, part: object, process: Process) -> None:
+        """Its methods are called soon in that process, whichever asks for it."""
+        self._parts[id(part)] = part, process
+
     def resume(self, process: Process) -> None:
         process.is_running = True
         self._queue += [(process, handle) for handle in process.held]
@@ -131,9 +137,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         heads = (_first(self._timers), _first(self._routine_timers))
         return min((each[0] for each in heads if each is not None), default=None)
 
-    def work_timers(self) -> Iterator[tuple[int, Process]]:
+    def work_timers(self) -> Iterator[tuple[int, Process, Context]]:
         """Those that are not routine, in no order."""
-        return ((when, owner) for when, _, owner, handle in self._timers if not handle.cancelled())
+        for when, _, owner, handle in self._timers:
+            if not handle.cancelled():
+                yield when, owner, handle._context  # type: ignore[attr-defined]
 
     def advance_to(self, when_us: int) -> None:
         """The timers on the way all fire there, in their order."""
@@ -191,9 +199,15 @@ def _first(timers: list[_Timer]) -> _Timer | None:
 @contextlib.contextmanager
 def as_on_a_thread() -> Iterator[None]:
     """Code that expects a thread of its own may start a loop, or refuse to block one."""
-    loop = asyncio._get_running_loop()
+    if (loop := asyncio._get_running_loop()) is None:
+        yield
+        return
+    if (task := asyncio.current_task(loop)) is not None:
+        asyncio._leave_task(loop, task)  # since Python 3.14, a thread has one current task
     asyncio._set_running_loop(None)
     try:
         yield
     finally:
         asyncio._set_running_loop(loop)
+        if task is not None:
+            asyncio._enter_task(loop, task)

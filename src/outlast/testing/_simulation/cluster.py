@@ -34,6 +34,7 @@ from outlast.testing._simulation.runtime import NodeRuntime
 from outlast.testing._simulation.setup import Setup
 from outlast.testing._simulation.store import NodeStore
 from outlast.testing._simulation.trace import Commit, Entry
+from outlast.testing._simulation.visits import WorkerRegistry, visited
 from outlast.testing._stubs import Stubs
 from outlast.testing._tested_engine import TestRegistry
 from outlast.testing._virtual_loop import Process, VirtualLoop
@@ -84,6 +85,10 @@ class Cluster:
             self.failure = error
             self.loop.stop()
 
+    def whereabouts(self) -> list[str]:
+        """Of the user's code that is at work on the workers."""
+        return [visit.whereabouts for node in self.workers for visit in node.visits]
+
     def progressed(self) -> None:
         self.progress_us = self._moved_us = self.loop.now_us
 
@@ -112,7 +117,7 @@ class Cluster:
 
     def start_worker(self) -> None:
         node = self._add_node(f"worker {len(self.nodes)}", Engine, is_worker=True)
-        node.engine._registry = TestRegistry()
+        node.engine._registry = WorkerRegistry(node)
         for definition in self.registry.given():
             node.engine._add(definition)
         for name, handler in self.handlers.items():
@@ -121,7 +126,7 @@ class Cluster:
 
         async def start() -> None:
             try:
-                await node.engine.open()
+                await node.open()
             except StoreError:
                 self.kill(node, is_noticed=True)  # and its supervisor starts another
             finally:
@@ -135,6 +140,8 @@ class Cluster:
         options: dict[str, Any] = dict(self.setup.engine_options)
         if "blob_threshold" in options:
             options["blobs"] = NodeBlobs(node, self._blobs)
+        if (on_evict := options.get("on_evict")) is not None:
+            options["on_evict"] = visited(node, "on_evict", on_evict)
         if self._queues is not None:
             options["transport"] = NodeTransport(node, self._queues)
         node.engine = engine_class(

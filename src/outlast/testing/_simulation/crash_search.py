@@ -38,7 +38,8 @@ def crash_everywhere(
     if point is not None and (type(point) is not int or point < 1):
         raise InvalidOptionError(f"point is {point!r:.40}. Give its number, counted from 1.")
     stage = Stage(setup_of(scenario, workflows, options))
-    return stage.search(lambda: _search(stage, point))
+    with stage.prepared():
+        return _search(stage, point)
 
 
 def _search(stage: Stage, only: int | None) -> CrashReport:

@@ -5,19 +5,17 @@ import functools
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from typing import Any
 
 from outlast._workflow.steps import current_step, is_async
 from outlast.testing._simulation.faults import LOSSES, Kind
 from outlast.testing._simulation.node import Node
 from outlast.testing._simulation.trace import Execution
+from outlast.testing._simulation.visits import visiting
 from outlast.testing._virtual_loop import as_on_a_thread
 from outlast.transports.contract import Handler
 
 __tracebackhide__ = True
-
-CURRENT_EXECUTION: ContextVar[Execution] = ContextVar("outlast.simulated_execution")
 
 _KINDS = (Kind.SLOW, *LOSSES)
 
@@ -104,12 +102,12 @@ def _depart(execution: Execution) -> float:
 
 
 async def _await(execution: Execution, call: Callable[[], Awaitable[Any]]) -> Any:
-    CURRENT_EXECUTION.set(execution)
-    execution.tasks += filter(None, [asyncio.current_task()])
+    noun = "The handler of remote step" if execution.call is None else "Step"
     begin(execution)
     try:
         try:
-            result = await call()
+            with visiting(execution.node, f'{noun} "{execution.name}" of run "{execution.run_id}"'):
+                result = await call()
         except Exception as error:
             execution.error = error
             await _let_pass(_depart(execution), execution.node)

@@ -65,10 +65,12 @@ def simulate(
     if type(seed) is not int:
         raise InvalidOptionError(f"seed is {seed!r:.40}. Give a whole number.")
     given = None if faults is None else parse_faults(faults)
-    search = _Search(Stage(setup_of(scenario, workflows, options)), workers, shrinks=shrink)
-    if given is not None:
-        return search.stage.search(lambda: search.repeat(seed, given))
-    return search.stage.search(lambda: search.explore(range(seed, seed + runs)))
+    stage = Stage(setup_of(scenario, workflows, options))
+    search = _Search(stage, workers, shrinks=shrink)
+    with stage.prepared():
+        if given is not None:
+            return search.repeat(seed, given)
+        return search.explore(range(seed, seed + runs))
 
 
 class _Search:
@@ -95,6 +97,11 @@ class _Search:
         played = self._play(seed, faults)
         if played.error is not None:
             raise self._failure(played, seed, f"The scenario fails under {_counted(played)}.")
+        if faults and not played.faults:
+            raise InvalidOptionError(
+                "The scenario passed, but none of the faults struck: it no longer comes to their "
+                "places. Leave out faults= to search anew."
+            )
         self._count(played)
         return self._report()
 
@@ -109,6 +116,11 @@ class _Search:
         self._digest.update(digest_of(played.trace).encode())
 
     def _report(self) -> SimulationReport:
+        if not self._histories:
+            raise InvalidOptionError(
+                "The scenario started no run on its own t, so no fault could touch one. Run a "
+                "workflow in it, with await t.run(workflow, input)."
+            )
         faults = dict(sorted(self._faults.items()))
         return SimulationReport(self._runs, self._histories, faults, self._digest.hexdigest())
 

@@ -8,6 +8,7 @@ from outlast._engine.engine import Engine
 from outlast._engine.worker import Worker
 from outlast.testing._simulation.faults import LOSSES, Fault, Kind
 from outlast.testing._simulation.trace import Entry, Execution, Subject
+from outlast.testing._simulation.visits import Visit
 from outlast.testing._virtual_loop import Process
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Node(Process):
         self.id = ""  # as the database knows it, once its engine opens
         self.errands = 0  # threads at work and faults in progress: there is no rest meanwhile
         self.executions: dict[Execution, None] = {}  # that have begun and not ended
+        self.visits: list[Visit] = []  # likewise
         self.on_hint: Callable[[], None] | None = None
         self.hint_is_coming = False
         # Between a thread's job and the store that it calls:
@@ -38,6 +40,13 @@ class Node(Process):
     def worker(self) -> Worker | None:
         session = self.engine._session
         return None if session is None else session.worker
+
+    async def open(self) -> None:
+        await self.engine.open()
+        # A step may call the scenario's engine, whose work must not die with that step's worker.
+        session = self.engine._open_session()
+        for part in (session.facilities.committer, session.waiters):
+            self.cluster.loop.assign(part, self)
 
     def note(self, what: str, subject: Subject, fault: Fault | None = None) -> None:
         cluster = self.cluster

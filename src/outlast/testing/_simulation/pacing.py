@@ -5,7 +5,7 @@ when the database shows that all is waiting for later.
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from outlast._model.durations import format_seconds
@@ -14,6 +14,7 @@ from outlast.testing._simulation.audit import BrokenGuarantee
 from outlast.testing._simulation.cluster import Cluster
 from outlast.testing._simulation.database import Row
 from outlast.testing._simulation.outside import waits_outside
+from outlast.testing._simulation.visits import visit_in
 
 _SECOND_US = 1_000_000
 _STALLED_US = 45 * _SECOND_US
@@ -24,10 +25,11 @@ _RUNS_SHOWN = 5
 
 
 class Pacer:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, at_rest: Callable[[], Awaitable[None]]) -> None:
         self.scenario_tasks: list[asyncio.Task[Any]] = []
         self._cluster = cluster
         self._loop = cluster.loop
+        self._at_rest = at_rest
         self._resting: list[asyncio.Future[None]] = []
         self._leaps = 0
 
@@ -49,28 +51,49 @@ class Pacer:
         if self._is_busy():
             loop.advance_to(soonest_us)
             return
-        timers = [(when, owner) for when, owner in loop.work_timers() if owner.is_running]
-        at_work = any(owner is not cluster.client for _, owner in timers)
+        timers = [each for each in loop.work_timers() if each[1].is_running]
+        # What a step left behind, such as a pool's upkeep, is work only if another may need it.
+        is_needed = any(node.visits for node in cluster.workers)
+        at_work = any(
+            owner is not cluster.client and (is_needed or visit_in(context) is None)
+            for _, owner, context in timers
+        )
         if (amiss := next(self._unrest(), None)) is not None:
             if at_work:
                 cluster.progressed()
             elif loop.now_us - cluster.progress_us > _STALLED_US:
-                stalled = format_seconds(_STALLED_US / 1e6)
-                cluster.fail(BrokenGuarantee(f"Work does not converge: after {stalled}, {amiss}."))
+                cluster.fail(self._stall(amiss))
             loop.advance_to(soonest_us)
         elif self._resting and not at_work:
             resting, self._resting = self._resting, []
-            for rest in resting:
-                if not rest.done():
-                    rest.set_result(None)
+            cluster.client.spawn(lambda: self._rest(resting))
         else:
-            self._leap([when for when, _ in timers], soonest_us)
+            self._leap([when for when, _, _ in timers], soonest_us)
+
+    async def _rest(self, resting: list[asyncio.Future[None]]) -> None:
+        try:
+            await self._at_rest()
+        except Exception as error:
+            self._cluster.fail(error)
+            return
+        for rest in resting:
+            if not rest.done():
+                rest.set_result(None)
+
+    def _stall(self, amiss: str) -> AssertionError:
+        problem = f"Work does not converge: after {format_seconds(_STALLED_US / 1e6)}, {amiss}."
+        for node in self._cluster.workers:
+            if node.visits and (worker := node.worker) is not None:
+                is_loading = any(driver.loading for driver in worker.drivers.values())
+                if is_loading or worker.room() <= 0:  # the user's code may hold it up
+                    return AssertionError("\n".join([problem, *self._cluster.whereabouts()]))
+        return BrokenGuarantee(problem)
 
     def _users_tasks(self) -> Iterator[asyncio.Task[Any]]:
         for node in self._cluster.workers:
-            if node.executions and node.is_running:
-                for execution in node.executions:
-                    yield from execution.tasks
+            if node.is_running:
+                for visit in node.visits:
+                    yield from visit.tasks
         if not self._resting:
             self.scenario_tasks = [task for task in self.scenario_tasks if not task.done()]
             yield from self.scenario_tasks

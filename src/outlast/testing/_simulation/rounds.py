@@ -6,28 +6,26 @@ import inspect
 import logging
 import random
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context, copy_context
+from collections.abc import Iterator
+from contextvars import Context
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from outlast.testing._patience import Patience, Watch
-from outlast.testing._reports import most_telling, timeline_of
+from outlast.testing._reports import TIMELINES_SHOWN, most_telling, timeline_of
 from outlast.testing._simulation.audit import BrokenGuarantee
 from outlast.testing._simulation.cluster import Cluster
-from outlast.testing._simulation.executions import CURRENT_EXECUTION
 from outlast.testing._simulation.faults import Fault, Layout, Plan
-from outlast.testing._simulation.histories import check_histories
+from outlast.testing._simulation.histories import Histories
+from outlast.testing._simulation.interruptions import Interruptions
 from outlast.testing._simulation.pacing import Pacer
 from outlast.testing._simulation.scenario_engine import ScenarioEngine
 from outlast.testing._simulation.setup import Setup
 from outlast.testing._simulation.trace import Entry
-from outlast.testing._virtual_loop import Process
+from outlast.testing._simulation.visits import visit_in
+from outlast.testing._virtual_loop import Process, as_on_a_thread
 
 __tracebackhide__ = True
-
-T = TypeVar("T")
 
 _CANCELS_AT_THE_END = 20
 _NOT_FAILURES = ("Skipped", "SkipTest", "XFailed", "Exit", "KeyboardInterrupt")  # of test runners
@@ -56,24 +54,13 @@ class Stage:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self._patience = Patience(setup.patience_s)
-
-    def search(self, work: Callable[[], T]) -> T:
-        def prepared() -> T:
-            with self._prepared():
-                return work()
-
-        if asyncio._get_running_loop() is None:
-            return prepared()
-        with ThreadPoolExecutor(1, "outlast-simulation") as elsewhere:  # a thread has one loop
-            return elsewhere.submit(copy_context().run, prepared).result()
+        self._interruptions = Interruptions()
 
     @contextlib.contextmanager
-    def _prepared(self) -> Iterator[None]:
-        thread, logger, luck = (
-            threading.get_ident(),
-            logging.getLogger("outlast"),
-            random.getstate(),
-        )
+    def prepared(self) -> Iterator[None]:
+        """Around all the rounds. An async test's own loop stands still meanwhile."""
+        logger = logging.getLogger("outlast")
+        thread, luck = threading.get_ident(), random.getstate()
 
         def is_from_elsewhere(record: logging.LogRecord) -> bool:
             return record.thread != thread  # every fault would bring its warning
@@ -81,7 +68,8 @@ class Stage:
         logger.addFilter(is_from_elsewhere)
         self._patience.start()
         try:
-            yield
+            with as_on_a_thread(), self._interruptions.noted():
+                yield
         finally:
             self._patience.stop()
             logger.removeFilter(is_from_elsewhere)
@@ -94,6 +82,7 @@ class Stage:
         cluster.notes_every_site = is_first
         self._patience.ran_out = False
         played = _Round(cluster, self._patience, is_first).play()
+        self._interruptions.raise_again()
         if type(played.error).__name__ in _NOT_FAILURES and played.error is not None:
             raise played.error
         return played
@@ -105,10 +94,11 @@ class _Round:
         self._loop = loop = cluster.loop
         self._patience = patience
         self._is_first = is_first
-        self._pacer = Pacer(cluster)
+        self._histories = Histories(cluster, self._watch if is_first else None)
+        self._pacer = Pacer(cluster, self._histories.replay_new)
         self._tasks: list[asyncio.Task[Any]] = []  # held, or the collector would end a dead one's
-        self._engine_tasks: list[tuple[Process, asyncio.Task[Any]]] = []
-        self._histories = 0
+        self._must_not_fail: list[tuple[Process, asyncio.Task[Any]]] = []
+        self._checked = 0
         loop.on_idle, loop.on_task = self._pacer.on_idle, self._note_task
         loop.set_exception_handler(self._note_error)
 
@@ -119,7 +109,7 @@ class _Round:
             loop.run_forever()
             error, trace = cluster.failure, cluster.trace[:]
             timelines = [] if error is None else self._timelines(str(error))
-            return Played(error, trace, self._histories, timelines, self._patience.ran_out)
+            return Played(error, trace, self._checked, timelines, self._patience.ran_out)
         finally:
             self._clear_away()
 
@@ -128,19 +118,17 @@ class _Round:
         try:
             async with self._watch():
                 await self._act()
-            self._histories = await check_histories(
-                cluster, self._watch if self._is_first else None
-            )
+            self._checked = await self._histories.check_all()
             self._check_last()
         except BaseException as error:
             if cluster.client.is_alive:
-                cluster.fail(error)
+                cluster.fail(_first_in(error))
         else:
             self._loop.stop()
 
     async def _act(self) -> None:
         cluster = self._cluster
-        await cluster.client.engine.open()
+        await cluster.client.open()
         for _ in range(cluster.layout.workers):
             cluster.start_worker()
         await self._pacer.settle()
@@ -155,29 +143,32 @@ class _Round:
 
     def _watch(self) -> Watch:
         async def explain() -> str:
-            names = {f'"{e.name}"' for node in self._cluster.workers for e in node.executions}
-            in_flight = f" Steps in flight: {', '.join(sorted(names))}." if names else ""
-            return f"The scenario did not end: it loops, or a run does.{in_flight}"
+            lines = ["The scenario did not end: it loops, or a run does."]
+            return "\n".join([*lines, *self._cluster.whereabouts()])
 
         return self._patience.watch(explain)
 
     def _check_last(self) -> None:
         cluster = self._cluster
-        for process, task in self._engine_tasks:
-            if process.is_running and task.done() and task._log_traceback:
-                raise BrokenGuarantee("A task of the engine failed.") from task.exception()
-        mistake = cluster.stubs.mistake(cluster.registry.all(), cluster.handlers)
-        if mistake is not None and self._is_first:
-            raise AssertionError(mistake)
+        for process, task in self._must_not_fail:
+            is_unheard = process.is_running and task.done() and task._log_traceback
+            if is_unheard and (error := task.exception()) is not None:
+                if process is cluster.client:
+                    raise error
+                raise BrokenGuarantee("A task of the engine failed.") from error
+        if self._is_first and cluster.stubs.unused():
+            mistake = cluster.stubs.mistake(cluster.registry.all(), self._histories.remote_steps())
+            if mistake is not None:
+                raise AssertionError(mistake)
 
     def _note_task(self, task: asyncio.Task[Any], context: Context) -> None:
         self._tasks.append(task)
-        if (execution := context.get(CURRENT_EXECUTION)) is not None:
-            execution.tasks.append(task)
-        elif self._loop.current is self._cluster.client:
+        if (visit := visit_in(context)) is not None:
+            visit.tasks.append(task)
+            return
+        self._must_not_fail.append((self._loop.current, task))
+        if self._loop.current is self._cluster.client:
             self._pacer.scenario_tasks.append(task)
-        else:
-            self._engine_tasks.append((self._loop.current, task))
 
     def _note_error(self, _loop: object, context: dict[str, Any]) -> None:
         if "handle" in context and self._cluster.client.is_alive:
@@ -186,7 +177,9 @@ class _Round:
     def _timelines(self, message: str) -> list[str]:
         database = self._cluster.database
         runs = most_telling(filter(None, map(database.run, database.rows)), message)
-        return [timeline_of(each) for each in filter(None, (database.loaded(r.id) for r in runs))]
+        stuck = [line for line in self._cluster.whereabouts() if line not in message]
+        loaded = filter(None, (database.loaded(run.id) for run in runs))
+        return [*stuck[:TIMELINES_SHOWN], *map(timeline_of, loaded)]
 
     def _clear_away(self) -> None:
         """Only now do the dead unwind, with no thread and no database left to them."""
@@ -219,3 +212,10 @@ class _Round:
         finally:
             loop.close()
             cluster.database.close()
+
+
+def _first_in(error: BaseException) -> BaseException:
+    """A task group's error says nothing of the check that failed in it."""
+    while isinstance(error, BaseExceptionGroup) and error.exceptions[0].__traceback__ is not None:
+        error = error.exceptions[0]
+    return error

@@ -1,10 +1,9 @@
 """What happened in a round, kept as it was and put into words only if someone asks."""
 
-import asyncio
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from outlast._workflow.calls import StepCall
 from outlast.stores.contract import Advance, Committed, Write
@@ -29,7 +28,6 @@ class Execution:
     place: str = ""
     key: str | None = None  # the idempotency key, once it has begun
     error: BaseException | None = None
-    tasks: list[asyncio.Task[Any]] = field(default_factory=list)
 
 
 @dataclass(eq=False)
