@@ -82,7 +82,7 @@ async def test_a_span_holds_a_command_with_all_its_answers():
     async with create_test_engine(doubling) as t:
         t.stub(double, fail_once(4))
         await t.run(job, id="r")
-        await t.tick("2h")
+        await t.tick("1h")
         await t.signal("r", "go", "not a number")
         await t.tick("5m")
         await t.signal("r", "go", 7)

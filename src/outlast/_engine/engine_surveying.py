@@ -24,6 +24,7 @@ MAX_LISTED = 10_000
 _REACH = 50_000  # how many runs a scan passes over, for each status
 _MAX_COUNTED = 10**9
 _MAX_PERIODS = 10_000
+_MAX_CHARTED_S = 10 * 366 * 86_400
 _MAX_SCHEDULES = 100_000
 
 
@@ -129,9 +130,9 @@ class Surveying:
         facilities, period_s = self._open_session().facilities, to_seconds(period, "period")
         check_count(periods, "periods", _MAX_PERIODS)
         check_count(limit, "limit", _MAX_COUNTED)
-        if period_s < 1 or period_s * periods > facilities.now():
+        if period_s < 1 or period_s * periods > _MAX_CHARTED_S:
             raise InvalidOptionError(
-                f"period is {period!r:.40}. Give a second or more, and begin no earlier than 1970."
+                f"period is {period!r:.40}. Give a second or more, and at most 10 years in all."
             )
         since = (facilities.now() // period_s - periods + 1) * period_s
         count = partial(self.store.count_ended, facilities.namespace, since, period_s, limit)

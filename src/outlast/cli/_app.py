@@ -21,13 +21,14 @@ from outlast.cli._show import show
 from outlast.cli._start import start
 from outlast.cli._steering import cancel, fork, publish, retry, signal
 from outlast.cli._streams import note
+from outlast.cli._ui import ui
 from outlast.cli._worker import worker
 
 
 @click.group(
     commands=[
         *(run, worker, chat, start, signal, publish, cancel, retry, fork),
-        *(list_runs, show, export, replay, lint, copy, outbox),
+        *(list_runs, show, ui, export, replay, lint, copy, outbox),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
