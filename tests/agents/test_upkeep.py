@@ -8,6 +8,7 @@ from contextlib import aclosing, closing
 import pytest
 
 from outlast import Engine, StoreUnavailableError
+from outlast._engine import topics
 from outlast.agents import (
     AgentNotFoundError,
     Agents,
@@ -215,7 +216,23 @@ async def test_a_tool_that_outlasts_the_deletion_writes_nothing(t):
     assert said(await agent.history()) == ["Hello", "Hi"]
 
 
-# Memory
+# Crowds
+
+
+async def test_a_crowd_of_followers_does_not_read_at_each_change_elsewhere(url, monkeypatch):
+    monkeypatch.setattr(topics, "_FEW_TOPICS", 0, raising=False)
+    monkeypatch.setattr(topics, "_PAUSE_PER_TOPIC_S", 3600, raising=False)
+    async with Engine(url, work=False) as engine:
+        agent, reads = await Agents(engine).open("a"), []
+        read = engine.store.read_notes
+        monkeypatch.setattr(engine.store, "read_notes", lambda *a: reads.append(a) or read(*a))
+        following = asyncio.create_task(first(agent, CustomEvent, after=1))
+        for _ in range(20):
+            engine._session.waiters.check_others()  # as at a poll, or another process's commit
+            await engine.list_runs()
+        assert len(reads) <= 4
+        await agent.log.append("from this process, which is heard at once")
+        await following
 
 
 async def test_a_worker_keeps_the_setups_of_only_so_many_agents(t, monkeypatch):

@@ -17,6 +17,8 @@ from outlast.stores.contract import Delete, RunQuery
 T = TypeVar("T")
 
 _RUNS_PER_CALL = 500
+_FEW_TOPICS = 100
+_PAUSE_PER_TOPIC_S = 0.001
 
 
 async def facilities_of(engine: Engine) -> Facilities:
@@ -84,15 +86,19 @@ def watching(
     """Gives a wait that ends once the topic or the run may have changed. Read inside the block."""
     session = engine._open_session()
     waits = session.facilities.topic_waits
+    written: asyncio.Future[None] = session.facilities.loop.create_future()
+
+    async def until_changed() -> None:
+        await (change if run_id is None else engine._until_changed(run_id, change))
+        # Each poll and hint wakes all who watch. A crowd of them would do nothing else but read.
+        if (crowd := len(waits) - _FEW_TOPICS) > 0 and not written.done():
+            await asyncio.wait([written], timeout=crowd * _PAUSE_PER_TOPIC_S)
+
     with session.waiters.change_of(run_id or topic) as change:
-        waits.setdefault(topic, set()).add(change)
+        waits.setdefault(topic, set()).update((change, written))
         try:
-            yield partial(_until_changed, engine, run_id, change)
+            yield until_changed
         finally:
-            waits[topic].discard(change)
+            waits[topic] -= {change, written}
             if not waits[topic]:
                 del waits[topic]
-
-
-async def _until_changed(engine: Engine, run_id: str | None, change: asyncio.Future[None]) -> None:
-    await (change if run_id is None else engine._until_changed(run_id, change))
