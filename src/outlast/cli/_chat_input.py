@@ -21,7 +21,10 @@ codecs.register_error(_MARK_UNREADABLE, lambda error: (_UNREADABLE, error.end)) 
 
 
 class Lines:
-    """A line is read only when it is wanted, on a thread that never holds up an exit."""
+    """A line is read only when it is wanted, on a thread that never holds up an exit.
+
+    Blank lines are skipped, unless they are typed.
+    """
 
     def __init__(self, source: io.BufferedReader, terminal_encoding: str | None) -> None:
         self.are_typed = terminal_encoding is not None
@@ -61,7 +64,6 @@ class Lines:
             raise Mistake(f"Cannot read standard input: {error.strerror or error}.") from None
         if not line:
             return None
-        self.number += 1
         line = line.removesuffix("\n")
         if len(line) > MAX_TEXT_CHARS:
             raise self.mistake(f"has more than {MAX_TEXT_CHARS:,} characters", "Shorten it.")
@@ -91,6 +93,10 @@ class Lines:
             if self._text is None:
                 self._encoding = self._encoding or json.detect_encoding(self._source.peek(4)[:4])
                 self._text = io.TextIOWrapper(self._source, self._encoding, _MARK_UNREADABLE)
-            reading.set_result(self._text.readline(MAX_TEXT_CHARS + 1))
+            while line := self._text.readline(MAX_TEXT_CHARS + 1):
+                self.number += 1
+                if self.are_typed or line.strip() or len(line) > MAX_TEXT_CHARS:
+                    break
+            reading.set_result(line)
         except Exception as error:
             reading.set_exception(error)

@@ -16,7 +16,7 @@ from outlast.agents import (
     TurnEnded,
 )
 from outlast.cli._chat_input import Lines
-from outlast.cli._chat_views import InputWanted, JsonView, TextView, is_unanswered
+from outlast.cli._chat_views import InputWanted, View, is_unanswered
 from outlast.cli._database import open_or_create
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._interrupts import first_interrupt, say_once_draining
@@ -30,27 +30,24 @@ _YES = re.compile(r"(?ai)y|yes")
 _NO = re.compile(r"(?ais)no?(?:[\s,.:]+(?P<reason>.*))?")
 
 
-async def talk(
-    agents: Agents, engine: Engine, agent_id: str, lines: Lines, view: TextView | JsonView
-) -> None:
+async def talk(agents: Agents, engine: Engine, agent_id: str, lines: Lines, view: View) -> None:
     show_logs()
-    kind = agents.services.agents.kind
     # A copy of their engine serves their turns, but their handles stay on the original.
-    handles = agents if engine is agents.engine else Agents(engine, kind=kind)
+    handles = agents if engine is agents.engine else Agents(engine)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(engine.close)
         await stack.enter_async_context(agents)
-        await open_or_create(engine)
+        # Before any work, or the end of a turn that was cut off could pass for the past.
+        place = {name: engine.options[name] for name in ("namespace", "blobs")}
+        await open_or_create(client := Engine(engine.store, work=False, **place))
+        try:
+            seen = await _recall(await _pick_up(agents, client, agent_id), lines, view)
+        finally:
+            await client.close()
         with first_interrupt(_CARRY_ON) as interrupted:
+            await engine.open()
             try:
-                agent = await handles.open(agent_id)
-                info = await agent.info()
-                if info.kind != kind and "loop" in agents.services.mounted:
-                    raise Mistake(
-                        f'Agent "{agent_id}" is of the kind "{info.kind}", and these agents are '
-                        f'of the kind "{kind}". Name its own agents, or give another --id.'
-                    )
-                await _Chat(agent, lines, view).run(interrupted)
+                await _Chat(await handles.get(agent_id), seen, lines, view).run(interrupted)
             finally:
                 if interrupted.done():
                     say_once_draining(note)
@@ -60,18 +57,42 @@ async def talk(
         raise Stop(interrupted.result())
 
 
+async def _pick_up(agents: Agents, client: Engine, agent_id: str) -> Agent:
+    kind = agents.services.agents.kind
+    agent = await Agents(client, kind=kind).open(agent_id)
+    if (own := (await agent.info()).kind) != kind and "loop" in agents.services.mounted:
+        raise Mistake(
+            f'Agent "{agent_id}" is of the kind "{own}", and these agents are of the kind '
+            f'"{kind}". Name its own agents, or give another --id.'
+        )
+    return agent
+
+
+async def _recall(agent: Agent, lines: Lines, view: View) -> int:
+    """Show the end of the conversation so far, and give the number of its last event."""
+    info = await agent.info()
+    if info.turns:
+        state = "" if info.status == "idle" else ", the last unfinished"
+        note(f'Carrying on with agent "{info.id}", after {count(info.turns, "turn")}{state}.')
+    else:
+        note(f'Talking to agent "{info.id}".{" Ctrl-D ends the chat." * lines.are_typed}')
+    events = await agent.log.events(after=max(await agent.log.last_number() - _EVENTS_SEARCHED, 0))
+    if said := [n for n, e in enumerate(events) if isinstance(e, MessageClaimed | ModelAnswered)]:
+        view.recall(events[said[-_MESSAGES_RECALLED:][0] :])
+    return events[-1].number
+
+
 class _Chat:
-    def __init__(self, agent: Agent, lines: Lines, view: TextView | JsonView) -> None:
+    def __init__(self, agent: Agent, seen: int, lines: Lines, view: View) -> None:
         self._agent = agent
         self._lines = lines
         self._view = view
-        self._seen = 0
+        self._seen = seen
         self._asked: InputWanted | None = None
         self._turn: asyncio.Future[None] | None = None
 
     async def run(self, interrupted: asyncio.Future[Exit]) -> None:
         """Until the input ends, or it is interrupted."""
-        await self._recall()
         items = self._agent.log.follow(after=self._seen)
         item = asyncio.ensure_future(anext(items))
         try:
@@ -102,21 +123,6 @@ class _Chat:
             await asyncio.gather(*watchers, return_exceptions=True)
             await items.aclose()
             self._view.end_line()
-
-    async def _recall(self) -> None:
-        """Show the end of the conversation so far."""
-        info, log = await self._agent.info(), self._agent.log
-        self._seen = await log.last_number()
-        after = max(self._seen - _EVENTS_SEARCHED, 0)
-        events = await log.events(after=after, limit=self._seen - after)
-        said = [n for n, e in enumerate(events) if isinstance(e, MessageClaimed | ModelAnswered)]
-        if info.turns:
-            state = "" if info.status == "idle" else ", the last unfinished"
-            note(f'Carrying on with agent "{info.id}", after {count(info.turns, "turn")}{state}.')
-        else:
-            note(f'Talking to agent "{info.id}".{" Ctrl-D ends the chat." * self._lines.are_typed}')
-        if said:
-            self._view.recall(events[said[-_MESSAGES_RECALLED:][0] :])
 
     async def _look(self) -> InputWanted | None:
         """What the agent waits for, once all that led up to it has been shown."""

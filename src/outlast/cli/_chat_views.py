@@ -185,6 +185,9 @@ class TextView:
                 self._stderr.text(text, bold=bold)
 
 
+View: TypeAlias = TextView | JsonView
+
+
 def is_unanswered(ending: TurnEnded) -> bool:
     return ending.reason not in ("completed", "no_input")
 
