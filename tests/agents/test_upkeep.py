@@ -194,7 +194,7 @@ def test_a_deletion_survives_faults():
         assert await agents.delete("a")
         assert await (await agents.open("a")).history() == []
 
-    simulate(scenario, runs=5 * soak.SOAK, workers=2)
+    simulate(scenario, runs=30 * soak.SOAK, workers=2)
 
 
 async def test_a_tool_that_outlasts_the_deletion_writes_nothing(t):
