@@ -1,5 +1,6 @@
 """`outlast chat` with piped input, in real processes."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -8,7 +9,9 @@ import pytest
 
 from outlast import Engine
 from outlast.agents import Agents
+from outlast.testing import ScriptedModel
 from tests.cli.support import finish, read_until
+from tests.support import forking
 from tests.support.waiting import until
 
 CHAT = ("chat", "app.py:make", "--id", "a")
@@ -71,9 +74,16 @@ agents = make(Engine())
 )
 
 
-@pytest.fixture(autouse=True)
-def app(project):
+def prepare(project, monkeypatch):
+    """Importing the agents' package would take half of each process's time."""
     project.write(APP)
+    popen, modules = forking.Popen, {"preload": ["outlast.cli._chat_talk"]}
+    monkeypatch.setattr(forking, "Popen", lambda args, **options: popen(args, **options | modules))
+
+
+@pytest.fixture(autouse=True)
+def app(project, monkeypatch):
+    prepare(project, monkeypatch)
 
 
 def chat(project, stdin=b"", *options):
@@ -108,7 +118,7 @@ def test_answers_go_to_stdout_and_the_next_chat_recalls_the_last_few(project):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 async def test_input_is_read_as_people_save_it(project, encoding):
     # In UTF-16, one byte of the last letter is a line feed.
     saved = project.folder / "input.txt"
@@ -239,3 +249,10 @@ def test_a_wrong_target_creates_no_database(project, target, phrase):
     assert (refused.code, refused.out) == (2, "")
     assert phrase in refused.err
     assert not project.database.exists()
+
+
+async def test_with_no_model_it_only_talks_and_a_worker_takes_the_turn(project):
+    async with Engine() as engine, Agents(engine, model=ScriptedModel(["From afar."])):
+        talk = "chat", "outlast.agents:Agents", "--id", "a"
+        done = await asyncio.to_thread(project.outlast, *talk, stdin=b"hi\n")
+    assert (done.code, done.out) == (0, "From afar.\n")

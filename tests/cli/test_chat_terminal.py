@@ -10,7 +10,7 @@ import pytest
 
 from outlast import Engine
 from outlast.agents import Agents
-from tests.cli.test_chat import APP, CHAT
+from tests.cli.test_chat import CHAT, prepare
 from tests.support.waiting import PATIENCE_S
 
 YOU = "\x1b[1myou>   \x1b[0m"
@@ -57,8 +57,8 @@ class Session:
 
 
 @pytest.fixture
-def session(project):
-    project.write(APP)
+def session(project, monkeypatch):
+    prepare(project, monkeypatch)
     session = Session(project)
     session.start()
     session.read_to(YOU)

@@ -17,7 +17,7 @@ _MARK_UNREADABLE = "outlast.unreadable"
 _UNREADABLE = "\udcff"  # which no valid text decodes to
 
 # Raising would lose the good lines that were read together with a bad one.
-codecs.register_error(_MARK_UNREADABLE, lambda error: (_UNREADABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK_UNREADABLE, lambda error: (_UNREADABLE, error.end))
 
 
 class Lines:
@@ -49,7 +49,7 @@ class Lines:
     def arrival(self) -> asyncio.Future[str]:
         """Done once `take` has something to give."""
         if self._arrival is None:
-            self._reading = reading = Future()
+            self._reading = reading = Future[str]()
             reading.set_running_or_notify_cancel()
             self._arrival = asyncio.wrap_future(reading)
             threading.Thread(target=self._read, args=[reading], daemon=True).start()
