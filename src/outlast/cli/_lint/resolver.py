@@ -285,7 +285,10 @@ class Resolver:
     def _keeps_meaning(self, binding: ast.AST) -> bool:
         statement = self.index.parent[binding]
         if isinstance(statement, ast.Assign):
-            return is_none(statement.value)
+            value = statement.value
+            if isinstance(value, ast.Call) and self.callee(value) == WORKFLOW:
+                return [last_name(each) for each in value.args] == [last_name(binding)]
+            return is_none(value)
         return isinstance(statement, ast.AugAssign | ast.Delete)
 
     def _bound_by(self, binding: ast.AST) -> Meaning:
@@ -307,6 +310,8 @@ class Resolver:
                 return self.described_by(statement.annotation) or self.meaning(statement.value)
             case ast.Assign() | ast.NamedExpr():
                 return self.meaning(statement.value)
+            case ast.Tuple():
+                return self.meaning(self.index.paired_with(binding, statement))
             case ast.For() | ast.comprehension():
                 return item_of(self.meaning(statement.iter))
             case ast.withitem():

@@ -13,6 +13,7 @@ Def: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 Function: TypeAlias = Def | ast.Lambda
 Comprehension: TypeAlias = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
+_MAX_PAIRS = 20
 _MAX_SPELLED_PARTS = 4
 _SIGNS = {ast.Sub: "-", ast.BitOr: "|", ast.BitAnd: "&", ast.BitXor: "^", ast.Div: "/"}
 
@@ -130,6 +131,17 @@ class Index:
             ):
                 variable = self.variable(name)
                 return variable if variable.scope.is_function else None
+        return None
+
+    def paired_with(self, target: ast.AST, targets: ast.Tuple) -> ast.expr | None:
+        """The value that `a, b = 1, 2` gives one of its targets."""
+        match self.parent[targets]:
+            case ast.Assign(value=ast.Tuple(elts=values)) if len(values) <= _MAX_PAIRS:
+                parts = (*values, *targets.elts[: _MAX_PAIRS + 1])
+                if not any(isinstance(each, ast.Starred) for each in parts):
+                    return dict[ast.AST, ast.expr](zip(targets.elts, values, strict=False)).get(
+                        target
+                    )
         return None
 
     def method_with_receiver(self, node: ast.expr) -> Scope | None:

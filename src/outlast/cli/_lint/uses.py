@@ -54,11 +54,15 @@ class Uses:
                 return bool(variable.uses) and self.all_uses(variable, again)
             parent, option = self._index.parent[node], None
             if isinstance(parent, ast.keyword):
-                parent, option = self._index.parent[parent], parent.arg
+                option = parent.arg
+                parent = self._index.parent[parent]
             if isinstance(parent, ast.Call):
                 if self.is_logging(parent):
                     return True
-                if self._resolver.callee(parent).startswith(CONTEXT):
+                name = self._resolver.callee(parent)
+                if name == "functools.partial" and parent.args[:1] == [node]:
+                    return settings and isinstance(node, ast.Attribute)
+                if name.startswith(CONTEXT):
                     return settings and self._is_not_compared(node, option, parent)
             if not isinstance(parent, ast.expr) or isinstance(parent, ast.Await | ast.NamedExpr):
                 return False
