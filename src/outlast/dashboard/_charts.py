@@ -10,8 +10,22 @@ from outlast._model.runs import format_time
 _BAR_SHARE = 0.72
 _LEAST_HEIGHT = 2.0  # so that one failure among thousands shows
 _LEAST_WIDTH = 1.0
-_LABELS = 4
 _MOST_MARKS = 20
+
+
+@dataclass(frozen=True)
+class Window:
+    period: str
+    periods: int
+    label_every_s: int
+    time_format: str
+
+
+WINDOWS = {
+    "1h": Window("1m", 60, 900, "%H:%M"),
+    "24h": Window("30m", 48, 6 * 3_600, "%H:%M"),
+    "7d": Window("3h", 56, 2 * 86_400, "%b %d"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,7 @@ class Chart:
     capped_width: float  # from the left
 
 
-def chart_of(periods: Sequence[Period], statuses: Sequence[Status], time_format: str) -> Chart:
+def chart_of(periods: Sequence[Period], statuses: Sequence[Status], window: Window) -> Chart:
     totals = [sum(period.counts[status] for status in statuses) for period in periods]
     top, slot, bars = _round_up(max(totals)), 100 / len(periods), []
     for n, period in enumerate(periods):
@@ -44,21 +58,19 @@ def chart_of(periods: Sequence[Period], statuses: Sequence[Status], time_format:
                 x, y = (n + (1 - _BAR_SHARE) / 2) * slot, max(y - height, 0)
                 title = f"{count:,} {status} from {format_time(period.start)}"
                 bars.append(Bar(x, y, slot * _BAR_SHARE, height, status, title))
-    apart = len(periods) // _LABELS
-    length = periods[0].end - periods[0].start
     labels = [
-        (n * slot, f"{period.start:{time_format}}")
+        (n * slot, f"{period.start:{window.time_format}}")
         for n, period in enumerate(periods)
-        if round(period.start.timestamp() / length.total_seconds()) % apart == 0
-        and 3 < n * slot < 96
+        if period.start.timestamp() % window.label_every_s == 0 and 3 < n * slot < 96
     ]
     return Chart(bars, top, sum(totals), labels, slot * sum(period.capped for period in periods))
 
 
 def _round_up(count: int) -> int:
     """To a round number whose half is whole."""
-    size = 10 ** (len(str(count)) - 1)
-    return int(next(n * size for n in (2, 4, 6, 8, 10) if n * size >= count))
+    size = 10 ** max(len(str(count)) - 2, 0)
+    steps = (2, 4, 6, 8, 10, 12, 16, 20, 30, 40, 60, 80, 100)
+    return int(next(n * size for n in steps if n * size >= count))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """The pages on many runs: the overview, the list, a search, and workers with their schedules."""
 
-from typing import NamedTuple
-
 from starlette.responses import RedirectResponse, Response
 
 from outlast import Status
-from outlast.dashboard._charts import chart_of
+from outlast.dashboard._charts import WINDOWS, chart_of
 from outlast.dashboard._visit import Refusal, View, Visit, link
 
 RUNS_PER_PAGE = 50
@@ -15,23 +13,10 @@ _LOOKED_AT_FOR_WORKERS = 200
 _LOOKED_AT_FOR_TEXT = 5_000
 
 
-class _Window(NamedTuple):
-    period: str
-    periods: int
-    time_format: str
-
-
-_WINDOWS = {
-    "1h": _Window("1m", 60, "%H:%M"),
-    "24h": _Window("30m", 48, "%H:%M"),
-    "8d": _Window("3h", 64, "%b %d"),
-}
-
-
 async def overview(visit: Visit) -> View:
     engine, name = visit.engine, visit.text("window") or "1h"
-    if (window := _WINDOWS.get(name)) is None:
-        raise Refusal(400, f"The window is {name!r:.40}. Give one of: {', '.join(_WINDOWS)}.")
+    if (window := WINDOWS.get(name)) is None:
+        raise Refusal(400, f"The window is {name!r:.40}. Give one of: {', '.join(WINDOWS)}.")
     periods = await engine.count_ended_runs(
         period=window.period, periods=window.periods, limit=MOST_COUNTED
     )
@@ -46,11 +31,11 @@ async def overview(visit: Visit) -> View:
     values = {
         "counts": await engine.count_runs(limit=MOST_COUNTED + 1),
         "most_counted": MOST_COUNTED,
-        "windows": list(_WINDOWS),
+        "windows": list(WINDOWS),
         "window": name,
         "period": window.period,
-        "throughput": chart_of(periods, ended, window.time_format),
-        "failures": chart_of(periods, ended[2:], window.time_format),
+        "throughput": chart_of(periods, ended, window),
+        "failures": chart_of(periods, ended[2:], window),
         "troubled": troubled,
         "unserved": list({(r.workflow, r.version): r for r in waiting if not r.served}.values()),
         "latest": await engine.list_runs(limit=_MOST_TROUBLED),

@@ -29,7 +29,7 @@ def duration(length: timedelta) -> str:
 def relative(when: datetime, now: datetime) -> str:
     seconds = abs((when - now).total_seconds())
     for unit, size in _UNITS:
-        if seconds >= size:
+        if seconds >= size * (2 if unit in "dh" else 1):  # or 47 hours would be a day
             amount = f"{int(seconds // size):,}{unit}"
             return f"in {amount}" if when > now else f"{amount} ago"
     return "now"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from outlast.stores.contract import RunQuery
+from outlast.stores.contract import Cancel, RunQuery
 from outlast.stores.values import Status
 from outlast.testing.conformance._store.bench import ELSEWHERE, HERE, Bench, case, end, ids, start
 
@@ -77,7 +77,8 @@ class SurveyCases:
         s.write(end(runs["b"]))
         s.clock.advance(12)
         s.write(end(runs["c"], Status.FAILED), end(runs["d"], Status.FAILED))
+        s.write(start("foreign"), Cancel("foreign", "1"), by="c", namespace=ELSEWHERE)
         count = s.store.count_ended
         assert count(HERE, since, 10, 9) == {(0, Status.COMPLETED): 2, (2, Status.FAILED): 2}
         assert count(HERE, since, 10, 3) == {(0, Status.COMPLETED): 1, (2, Status.FAILED): 2}
-        assert count(ELSEWHERE, since, 10, 9) == {}
+        assert count(ELSEWHERE, since, 10, 9) == {(2, Status.CANCELLED): 1}
