@@ -32,10 +32,10 @@ def test_other_code_is_no_workflow(expect):
         import click
 
         @theirs.defn
-        async def foreign(ctx: click.Context):
+        async def foreign(ctx):
             return time.time()
 
-        async def main():
+        async def main(ctx: click.Context):
             return time.time()
 
         @workflow
