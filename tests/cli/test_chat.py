@@ -256,3 +256,11 @@ async def test_with_no_model_it_only_talks_and_a_worker_takes_the_turn(project):
         talk = "chat", "outlast.agents:Agents", "--id", "a"
         done = await asyncio.to_thread(project.outlast, *talk, stdin=b"hi\n")
     assert (done.code, done.out) == (0, "From afar.\n")
+
+
+async def test_an_agent_that_was_deleted_begins_afresh(project):
+    async with Engine() as engine, Agents(engine, model=ScriptedModel(["Hello."])) as agents:
+        await (await agents.open("a")).ask("A secret.")
+        await agents.delete("a")
+    done = chat(project, b"hi\n")
+    assert (done.out, done.err) == ("Heard hi.\n", 'Talking to agent "a".\nyou>   hi\n')

@@ -71,13 +71,14 @@ async def _pick_up(agents: Agents, client: Engine, agent_id: str) -> Agent:
 async def _recall(agent: Agent, lines: Lines, view: View) -> int:
     """Show the end of the conversation so far, and give the number of its last event."""
     info = await agent.info()
-    if info.turns:
+    events = await agent.log.events(after=max(await agent.log.last_number() - _EVENTS_SEARCHED, 0))
+    said = [n for n, each in enumerate(events) if isinstance(each, MessageClaimed | ModelAnswered)]
+    if said or info.status != "idle":
         state = "" if info.status == "idle" else ", the last unfinished"
         note(f'Carrying on with agent "{info.id}", after {count(info.turns, "turn")}{state}.')
     else:
         note(f'Talking to agent "{info.id}".{" Ctrl-D ends the chat." * lines.are_typed}')
-    events = await agent.log.events(after=max(await agent.log.last_number() - _EVENTS_SEARCHED, 0))
-    if said := [n for n, e in enumerate(events) if isinstance(e, MessageClaimed | ModelAnswered)]:
+    if said:
         view.recall(events[said[-_MESSAGES_RECALLED:][0] :])
     return events[-1].number
 
