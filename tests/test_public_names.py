@@ -2,6 +2,7 @@
 
 import outlast
 import outlast.admission
+import outlast.agents
 import outlast.blobs
 import outlast.idempotency
 import outlast.outbox
@@ -60,6 +61,22 @@ def test_the_two_ends_of_a_request_export_exactly_these_names():
         *("Request", "Answer", "HandlerError", "current_request", "CurrentRequest"),
         *("request_connection", "sqlalchemy_session", "django_atomic", "IdempotencyStore"),
         *("MemoryIdempotencyStore", "SqliteIdempotencyStore", "PostgresIdempotencyStore"),
+    }
+
+
+def test_agents_export_exactly_these_names():
+    assert {name for name in outlast.agents.__all__ if getattr(outlast.agents, name)} == {
+        *("Agents", "Agent", "AgentInfo", "Inbox", "Message", "tool", "Tool", "SessionLog"),
+        *("Services", "Models", "SessionStore", "Projections", "SystemPrompt", "Tools"),
+        *("AgentRegistry", "AgentLoop", "Projection"),
+        *("Model", "OpenAIModel", "ModelRequest", "ModelAnswer", "ChatMessage", "ToolCall"),
+        *("ToolSchema", "Usage"),
+        *("SessionEvent", "CustomEvent", "AgentCreated", "AgentDeleted", "InboxChanged"),
+        *("MessageClaimed", "TurnStarted", "TurnEnded", "ToolStarted", "ToolFinished"),
+        *("ModelRequested", "ModelAnswered", "ModelFailed", "TextStreamed", "TextDiscarded"),
+        *("ApprovalRequested", "ApprovalAnswered"),
+        *("AgentNotFoundError", "InboxError", "ModelError", "NoAnswerError", "ProjectionError"),
+        "ServiceError",
     }
 
 
