@@ -9,6 +9,7 @@ import socketserver
 import threading
 import time
 from collections import Counter
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -114,6 +115,16 @@ def test_it_finds_what_is_not_safe_to_repeat(workflow, what, culprit):
 
     assert first == f"crashed after {culprit} ran and before it was recorded; it ran again"
     assert second == "AssertionError: assert done[what] == 1"
+
+
+@pytest.mark.parametrize("mock", [Mock, AsyncMock])
+def test_there_is_a_point_after_a_step_that_failed(mock):
+    async def scenario(t):
+        t.stub(note, refuse := mock(side_effect=ValueError))
+        await t.run(single)
+        refuse.assert_called_once()
+
+    assert story_of(scenario).startswith("crashed after step note(what) failed and before it was")
 
 
 def test_the_line_that_it_prints_tries_that_point_alone():

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import pytest
 
 from outlast import InvalidOptionError, workflow
-from outlast.testing import SimulationFailure, crash_everywhere, simulate
+from outlast.testing import SimulationFailure, crash_everywhere, fail_once, simulate
 
 
 async def pay(amount=0):
@@ -200,6 +200,20 @@ def test_a_step_may_run_a_loop_of_its_own_as_on_a_thread():
     calmly(scenario)
 
 
+@pytest.mark.parametrize(("skips", "status"), [(True, "completed"), (False, "suspended")])
+def test_the_clock_and_the_back_off_are_as_the_options_say(skips, status):
+    @workflow
+    async def insistent(ctx):
+        await ctx.step(pay, attempts=2)
+
+    async def scenario(t):
+        assert t.clock.now() == pytest.approx(5000, abs=1)
+        t.stub(pay, fail_once(1))
+        assert (await t.run(insistent)).status == status
+
+    calmly(scenario, start=5000, skip_backoff=skips)
+
+
 # What must fail, and be told as it is
 
 
@@ -223,6 +237,49 @@ def test_a_check_in_a_task_group_is_told_as_itself():
             group.create_task(check())
 
     assert "AssertionError: assert (await t.run(single)).output == 2" in story_of(scenario)
+
+
+def test_a_check_in_a_callback_counts():
+    async def scenario(t):
+        asyncio.get_running_loop().call_soon(int, "no number")
+        await t.run(single)
+
+    assert "ValueError: invalid literal" in story_of(scenario)
+
+
+def test_a_run_that_the_scenario_leaves_under_way_is_still_checked():
+    @workflow
+    async def careless(ctx):
+        await ctx.step(asyncio.sleep, 1)
+        await ctx.step(pay, next(numbers))
+
+    numbers = itertools.count()
+
+    assert "its replay differs" in story_of(lambda t: t.engine.start(careless))
+
+
+def test_a_run_that_is_blocked_for_a_forgotten_await_fails_the_round():
+    async def label():
+        return "text"
+
+    @workflow
+    async def forgetful(ctx):
+        return ctx.step(label).upper()
+
+    assert "Add the await." in story_of(lambda t: t.run(forgetful))
+
+
+def test_finish_gives_up_on_a_run_that_sleeps_for_ever():
+    @workflow
+    async def endless(ctx):
+        while True:
+            await ctx.sleep("1 day")
+
+    async def scenario(t):
+        await t.run(endless, id="r")
+        await t.finish("r", max_timers=2)
+
+    assert "has not ended after 2 timers" in story_of(scenario)
 
 
 def test_a_stub_of_a_remote_step_is_a_mistake():

@@ -112,6 +112,58 @@ def test_all_the_workers_take_part():
     assert len({line.split()[2] for line in story.splitlines() if "s  worker " in line}) > 1
 
 
+def test_the_digest_tells_one_course_from_another():
+    digests = [simulate(each_by_its_key, runs=1, seed=seed).digest for seed in (1, 1, 2)]
+
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_shrinking_keeps_to_the_failure_that_was_found():
+    async def scenario(t):
+        happened.clear()
+        began = t.clock.now()
+        await t.run(pair)
+        assert len(happened) == 2
+        assert t.clock.now() - began < 0.09 or not found
+
+    async def noting(t):
+        try:
+            await scenario(t)
+        except AssertionError:
+            found.append(t)
+            raise
+
+    found = []
+    assert "AssertionError: assert len(happened) == 2" in story_of(noting)
+
+
+def test_the_writes_of_the_scenario_fail_less_often_than_they_are_tried():
+    faults = " ".join(f"before-commit/test.{count}=fail" for count in range(1, 9))
+
+    assert simulate(each_once, faults=faults).faults == {"fail": 3}
+
+
+def test_faults_stop_for_a_run_that_nobody_could_claim():
+    faults = " ".join(f"before-commit/1.{count}=fail" for count in range(1, 31))
+
+    assert 0 < simulate(each_once, faults=faults, workers=1).faults["fail"] < 30
+
+
+def test_the_warnings_that_faults_bring_are_kept_out_of_the_log(caplog):
+    simulate(each_by_its_key, faults="before-commit/1.2=full after-step/1.1=crash")
+
+    assert caplog.records == []
+
+
+def test_a_scenario_that_keeps_state_is_told_so():
+    rounds = itertools.count()
+
+    async def scenario(t):
+        assert next(rounds) < 2
+
+    assert "Make its fakes anew inside it." in story_of(scenario)
+
+
 def test_a_scenario_that_fails_with_no_fault_is_told_so():
     async def scenario(t):
         assert (await t.run(pair)).output == []
