@@ -108,6 +108,16 @@ async def test_a_live_page_keeps_what_was_opened_and_typed(browser):
         await expect(page.get_by_role("status")).to_have_text("The signal was sent.")
         await refreshed_until("Completed after")
 
+        await engine.start(counting, id="kept", delay="1h")
+        await page.goto("runs?status=pending")
+        await engine.start(counting, id="newer", delay="1h")
+        await refreshed_until("newer")
+        await expect(page.locator("a.id")).to_have_text(["newer", "kept"])
+        await engine.cancel("kept")
+        await engine.start(counting, id="newest", delay="1h")
+        await refreshed_until("newest")
+        await expect(page.locator("a.id")).to_have_text(["newest", "newer"])
+
 
 async def test_users_text_stays_text_and_fits_a_phone(browser):
     text = '"><i class=planted>../&amp;{{7*7}}' + "w" * 100

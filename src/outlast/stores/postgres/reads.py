@@ -21,6 +21,10 @@ SUMMARY = """
 WHOLE_RUN = f"{SUMMARY}, (SELECT input FROM @outlast_inputs WHERE run = r.key), r.result"
 _KEY = f"(SELECT key FROM @outlast_runs WHERE {NAME} = $1::text)"
 BEFORE = f"(SELECT CASE WHEN $1::text IS NULL THEN {2**63 - 1} ELSE {_KEY} END)"
+# Not as an equality. With one, the planner may as well walk the primary key, as it does once most
+# runs share a status, and then reads every row to find those of a rare one.
+OF_WANTED_STATUS = f"{LISTED} AND status BETWEEN wanted AND wanted"
+NEWEST_OF_STATUS = "ORDER BY status DESC, key DESC"
 
 RUNS = Statement(f"SELECT {WHOLE_RUN} FROM @outlast_runs r WHERE {NAME} = ANY($1::text[])")
 _PAGES = Statement(f"SELECT entries FROM @outlast_journal WHERE run = {_KEY} ORDER BY page")
@@ -110,8 +114,9 @@ def _listing(*, by_tag: bool, by_parent: bool) -> Statement:
         found = f"""
             SELECT r.* FROM unnest($3::text[]) wanted, LATERAL (
                 SELECT * FROM @outlast_runs
-                WHERE {LISTED} AND status = wanted AND {in_reach} AND {matches}
-                    AND ($6::text IS NULL OR $6::text = ANY(tags)) {newest}) r
+                WHERE {OF_WANTED_STATUS} AND {in_reach} AND {matches}
+                    AND ($6::text IS NULL OR $6::text = ANY(tags))
+                {NEWEST_OF_STATUS} LIMIT $4::bigint) r
             {newest}"""
     return Statement(f"SELECT {SUMMARY}, NULL, NULL FROM ({found}) r ORDER BY r.key DESC")
 

@@ -5,17 +5,25 @@ from collections.abc import Collection
 from outlast._model.status import Status
 from outlast.stores.contract import RunQuery, StoredRun
 from outlast.stores.notes import under
-from outlast.stores.postgres.reads import BEFORE, SUMMARY, list_runs, run_from
-from outlast.stores.postgres.schema import ENDED, LISTED, NAME, name_of
+from outlast.stores.postgres.reads import (
+    BEFORE,
+    NEWEST_OF_STATUS,
+    OF_WANTED_STATUS,
+    SUMMARY,
+    list_runs,
+    run_from,
+)
+from outlast.stores.postgres.schema import ENDED, NAME, name_of
 from outlast.stores.postgres.statements import Statement
 from outlast.stores.postgres.transaction import Transaction
 from outlast.stores.scanning import route_of
 from outlast.stores.sqlite.reads import status_from
 
-_OF_STATUS = f"FROM @outlast_runs WHERE {LISTED} AND namespace = $2::text AND status = wanted"
+_OF_STATUS = f"FROM @outlast_runs WHERE namespace = $2::text AND {OF_WANTED_STATUS}"
 _ALONG_STATUSES = Statement(
     f"""SELECT max(r.key) FROM unnest($3::text[]) wanted, LATERAL (
-        SELECT key {_OF_STATUS} AND key < {BEFORE} ORDER BY key DESC LIMIT 1 OFFSET $4::bigint) r"""
+        SELECT key {_OF_STATUS} AND key < {BEFORE}
+        {NEWEST_OF_STATUS} LIMIT 1 OFFSET $4::bigint) r"""
 )
 _ALONG_TAG = Statement(
     f"""SELECT run FROM @outlast_tags WHERE tag = $2::text AND run < {BEFORE}
@@ -23,7 +31,7 @@ _ALONG_TAG = Statement(
 )
 _NEWEST_UP_TO = Statement(
     f"""SELECT r.* FROM unnest($3::text[]) wanted, LATERAL (
-        SELECT key, id {_OF_STATUS} AND key <= $1::bigint ORDER BY key DESC LIMIT 1) r
+        SELECT key, id {_OF_STATUS} AND key <= $1::bigint {NEWEST_OF_STATUS} LIMIT 1) r
     ORDER BY key DESC LIMIT 1"""
 )
 _BY_PREFIX = Statement(
@@ -31,9 +39,8 @@ _BY_PREFIX = Statement(
     WHERE {NAME} >= $1::text AND {NAME} < $2::text ORDER BY {NAME} LIMIT $3::bigint"""
 )
 _COUNT = Statement(
-    f"""SELECT count(*) FROM (
-        SELECT FROM @outlast_runs WHERE {LISTED} AND namespace = $1::text AND status = $2::text
-        ORDER BY key LIMIT $3::bigint) r"""
+    f"""SELECT count(*) FROM (SELECT $1::text AS wanted) one, LATERAL (
+        SELECT {_OF_STATUS} {NEWEST_OF_STATUS} LIMIT $3::bigint) r"""
 )
 _COUNT_ENDED = Statement(
     f"""SELECT floor((updated_at - $2::float8) / $3::float8)::bigint, status, count(*) FROM (
@@ -76,7 +83,7 @@ def find_runs(transaction: Transaction, namespace: str, prefix: str, limit: int)
 
 
 def count_runs(transaction: Transaction, namespace: str, status: Status, limit: int) -> int:
-    return int(transaction.only(_COUNT, namespace, status, limit)[0][0])
+    return int(transaction.only(_COUNT, status, namespace, limit)[0][0])
 
 
 def count_ended(
