@@ -38,7 +38,7 @@ collect: bytecode
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# As long as asked: make soak ARGS="--histories 100000", or ARGS="--minutes 30".
+# As long as asked: make soak ARGS="--runs 100000", or ARGS="--minutes 30".
 soak: bytecode
 	$(BIN)/python -m tests.simulation.soak $(ARGS)
 	OUTLAST_HISTORIES=$${OUTLAST_HISTORIES:-3000} $(BIN)/python -m pytest --timeout=0 \

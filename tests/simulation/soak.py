@@ -35,12 +35,12 @@ def report_or_story(seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--histories", type=int, default=10_000, help="one for each seed")
+    parser.add_argument("--runs", type=int, default=10_000, help="one for each seed")
     parser.add_argument("--minutes", type=float, help="go on for so long instead")
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     asked = parser.parse_args()
-    seeds = range(asked.seed, asked.seed + (10**8 if asked.minutes else asked.histories))
+    seeds = range(asked.seed, asked.seed + (10**8 if asked.minutes else asked.runs))
     batches = (seeds[at : at + BATCH] for at in range(0, len(seeds), BATCH))
     began, totals, faults = time.monotonic(), Counter(), Counter()
     with multiprocessing.Pool(asked.processes) as pool:
@@ -49,15 +49,16 @@ def main():
                 print(outcome, end="\n\n", flush=True)
                 totals["failures"] += 1
             else:
-                totals.update(histories=outcome.runs, journals=outcome.histories)
+                totals.update(runs=outcome.runs, histories=outcome.histories)
                 faults.update(outcome.faults)
             minutes = (time.monotonic() - began) / 60
-            progress = f"{totals['histories']:,} histories passed in {minutes:.1f} min"
+            progress = "{runs:,} runs, with {histories:,} histories, passed".format_map(totals)
+            progress += f" in {minutes:.1f} min"
             print(progress, end="\r", file=sys.stderr, flush=True)
             if asked.minutes and minutes > asked.minutes:
                 break
     print(f"{progress} ({sum(os.times()[:4]) / 60:.1f} min of CPU); {totals['failures']} failed.")
-    print(f"They had {totals['journals']:,} journals and {faults.total():,} faults: {dict(faults)}")
+    print(f"They met {faults.total():,} faults: {dict(faults)}")
     return 1 if totals["failures"] else 0
 
 
