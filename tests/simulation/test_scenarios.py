@@ -375,3 +375,11 @@ def test_an_interruption_ends_the_search_wherever_it_lands(handler, error):
     finally:
         signal.signal(signal.SIGINT, before)
     assert next(calls) < 6
+
+
+def test_a_scenario_that_blocks_does_not_hang_the_test():
+    async def scenario(t):
+        await asyncio.to_thread(threading.Event().wait, 20)
+
+    with pytest.raises(SimulationFailure, match=r"The scenario is stuck at test_scenarios.py"):
+        crash_everywhere(scenario, patience=0.1)

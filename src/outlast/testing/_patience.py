@@ -16,6 +16,7 @@ from outlast._model.errors import WorkflowCodeError
 from outlast._model.limits import printable
 from outlast._workflow.body import Body
 from outlast.testing._frames import at_site, callers, package_of
+from outlast.testing._virtual_loop import VirtualLoop
 from outlast.transports.handling import answer
 
 __tracebackhide__ = True
@@ -161,6 +162,8 @@ def _culprit(innermost: FrameType | None) -> str | None:
         if frame.f_code is Attempt._call_on_thread.__code__:  # a simulation has no threads
             name = frame.f_locals["self"].call.name
             return f'Step "{name}" is stuck{at_site(frames[:depth])}: it has not returned.'
+        if frame.f_code is VirtualLoop._run_once.__code__ and (site := at_site(frames[:depth])):
+            return f"The scenario is stuck{site}, and blocks the only thread of a simulation."
         if frame.f_code is Attempt._call_on_loop.__code__:
             who = f'Step "{frame.f_locals["self"].call.name}"'
         elif frame.f_code is answer.__code__:
