@@ -110,7 +110,7 @@ def test_plans_made_for_empty_tables_read_little_when_they_are_large(postgres_ur
 
 
 def test_a_list_reads_little_when_most_runs_share_a_status(postgres_url, rows_read):
-    rows_read(lambda store: store.write(*(start(str(n)) for n in range(2_000))))
+    rows_read(lambda store: store.write(*(start(str(n)) for n in range(10_000))))
     with connect(postgres_url, autocommit=True) as admin:
         admin.execute("VACUUM ANALYZE outlast_runs")
     assert rows_read(lambda store: store.list_runs("here", RunQuery(limit=10))) < 200
