@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import logging
 import sys
+import weakref
 import zlib
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
@@ -367,7 +368,9 @@ class Body:
     def new_context(self) -> contextvars.Context:
         """Made from nothing, so that the body sees nothing of whoever happens to be running it."""
         context = contextvars.Context()
-        context.run(ALLOWS_LARGE.set, self._allows_large)
+        # Weakly, since a task that has to be destroyed never lets go of its context.
+        body = weakref.proxy(self)
+        context.run(ALLOWS_LARGE.set, lambda: body._allows_large())
         return context
 
     def _allows_large(self) -> bool:
