@@ -7,6 +7,8 @@ import pytest
 from outlast import Engine, Limit, current_step, workflow
 from outlast.testing import simulate
 
+ONE_AT_A_TIME = {"one": Limit(concurrency=1)}
+
 
 @workflow
 async def impatient(ctx):
@@ -129,6 +131,19 @@ def test_a_worker_that_has_lost_a_run_neither_takes_nor_strikes_its_ticket(pause
             await run.result(timeout=30)
 
     faults = f"after-commit/1.2=pause:{pause_ms}ms"
-    report = simulate(scenario, crowded, faults=faults, limits={"one": Limit(concurrency=1)})
+    report = simulate(scenario, crowded, faults=faults, limits=ONE_AT_A_TIME)
 
     assert report.faults == {"pause": 1}
+
+
+def test_a_waiter_is_woken_in_the_commit_that_sets_its_place_aside():
+    async def scenario(t):
+        runs = [await t.engine.start(crowded) for _ in range(2)]
+        for run in runs:
+            await run.result(timeout=10)  # an offer that nobody is told of lapses only later
+
+    # The release lands, and its decision is lost.
+    faults = "after-commit/1.3=unknown"
+    report = simulate(scenario, crowded, workers=1, faults=faults, limits=ONE_AT_A_TIME)
+
+    assert report.faults == {"unknown": 1}

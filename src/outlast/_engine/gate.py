@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from outlast._engine.facilities import Facilities
-from outlast._engine.limiter import Limiter, nudged_about, step_limit, workflow_limit
+from outlast._engine.limiter import Limiter, step_limit, workflow_limit
 from outlast._engine.runtime import Alarm
 from outlast._model.event_matching import digest
 from outlast._model.flow import Limit
@@ -19,11 +19,12 @@ from outlast._model.runs import WaitKind
 from outlast._workflow.calls import StepCall
 from outlast._workflow.definition import Definition
 from outlast.admission.contract import Ticket
+from outlast.admission.nudges import nudged_about
 from outlast.stores.contract import StoredRun
 
 # A backend may have lost a ticket, so it is shown again, at growing intervals.
 _ASK_AGAIN_RANGE_S = (10.0, 600.0)
-# Each time costs a replay. A durable backend needs it only if two wake-ups in a row were lost.
+# Each time costs a replay. A durable backend needs it only as a last resort.
 _ASK_DURABLE_AGAIN_RANGE_S = (300.0, 3_600.0)
 
 

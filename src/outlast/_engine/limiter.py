@@ -9,9 +9,9 @@ from outlast._engine.pauses import next_pause_s
 from outlast._engine.registry import Registry
 from outlast._model.errors import OutlastError
 from outlast._model.flow import Limit
-from outlast._model.mail import nudge_letter
 from outlast.admission.contract import Decision, Ticket
-from outlast.stores.contract import Send, Verdict
+from outlast.admission.nudges import nudging
+from outlast.stores.contract import Verdict
 
 
 def step_limit(name: str) -> str:
@@ -20,12 +20,6 @@ def step_limit(name: str) -> str:
 
 def workflow_limit(name: str) -> str:
     return f"workflow/{name}"
-
-
-def nudged_about(text: str) -> tuple[str, str]:
-    """The ticket's id and the limit's name, from the letter that wakes a run."""
-    ticket_id, _, name = text.partition(" ")
-    return ticket_id, name
 
 
 class Limiter:
@@ -152,9 +146,9 @@ class Limiter:
         self._alarm.set(self.next_at)
 
     async def _wake(self, name: str, limit: Limit, ticket: Ticket) -> None:
-        letter = nudge_letter(f"place:{self._facilities.runtime.token()}", f"{ticket.id} {name}")
+        nudge = nudging(name, ticket, self._facilities.runtime.token())
         try:
-            verdict = await self._facilities.committer.write(Send(ticket.run_id, letter))
+            verdict = await self._facilities.committer.write(nudge)
         except OutlastError as error:
             self._complain(error)  # its offer lapses, and it is woken then
         else:

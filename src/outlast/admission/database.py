@@ -1,13 +1,17 @@
 """`DatabaseAdmission`: limits kept in the engine's own store."""
 
+import itertools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from outlast._model.flow import Limit
 from outlast.admission.books import TALLY, topic_of
 from outlast.admission.contract import Decision
+from outlast.admission.nudges import nudging
 from outlast.admission.rules import AdmissionByRules, Rule, reviewing
 from outlast.stores.access import StoreAccess
+from outlast.stores.contract import Desk, Verdict
 from outlast.stores.notes import after
 
 
@@ -16,8 +20,20 @@ class DatabaseAdmission(AdmissionByRules):
 
     durable = True
 
+    def __init__(self) -> None:
+        self._nudges = itertools.count()
+
     async def _decide(self, access: StoreAccess, name: str, rule: Rule) -> Decision:
-        return await access.edit(lambda desk: rule(desk.notes, desk.now), topic_of(name))
+        def decide(desk: Desk) -> Decision:
+            decision = rule(desk.notes, desk.now)
+            if not decision.wake:
+                return decision
+            # In this commit, since a decision can be lost with its worker or with the answer.
+            nudges = [nudging(name, t, f"{access.id}:{next(self._nudges)}") for t in decision.wake]
+            told = zip(decision.wake, desk.apply(nudges), strict=True)
+            return replace(decision, wake=tuple(t for t, v in told if v is not Verdict.APPLIED))
+
+        return await access.edit(decide, topic_of(name))
 
     async def review(
         self, access: StoreAccess, name: str, limit: Limit, gone: Collection[str] = ()
