@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from outlast import Engine, OutlastError
+from outlast._showing.tracebacks import brief_exception
 from outlast.agents import Agents
 from outlast.cli._blobs import blobs_given
 from outlast.cli._engines import engine_from
 from outlast.cli._exits import Mistake
 from outlast.cli._modules import import_module, split_target
-from outlast.cli._tracebacks import brief_exception
 
 _REMEDY = "Name an Agents object, or a function that takes an engine and returns one."
 

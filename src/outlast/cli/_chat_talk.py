@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from outlast import Engine, RunBlockedError
+from outlast._showing.text import count
 from outlast.agents import (
     Agent,
     Agents,
@@ -21,7 +22,6 @@ from outlast.cli._database import open_or_create
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._interrupts import first_interrupt, say_once_draining
 from outlast.cli._streams import note, show_logs
-from outlast.cli._text import count
 
 _CARRY_ON = "Run the same command again to carry on."
 _MESSAGES_RECALLED = 8

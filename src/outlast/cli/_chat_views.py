@@ -11,6 +11,7 @@ from typing import Self, TypeAlias, cast
 
 from outlast._model.durations import format_seconds
 from outlast._model.limits import printable
+from outlast._showing.text import clip, ends_of, one_line
 from outlast.agents import (
     ApprovalAnswered,
     ApprovalRequested,
@@ -25,7 +26,6 @@ from outlast.agents import (
 )
 from outlast.cli._exits import Stop
 from outlast.cli._streams import Stdout
-from outlast.cli._text import clip, ends_of, one_line
 
 Item: TypeAlias = SessionEvent | TextStreamed | TextDiscarded
 

@@ -5,10 +5,10 @@ import time
 
 import click
 
+from outlast._showing.text import count
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._options import json_option
 from outlast.cli._streams import Stdout, note
-from outlast.cli._text import count
 from outlast.stores import copy_store
 
 _NOTE_EVERY_S = 5.0

@@ -7,10 +7,10 @@ import click
 from click.core import ParameterSource
 
 from outlast import Engine, OutlastError, SyncEngine
+from outlast._showing.tracebacks import brief_exception
 from outlast.cli._blobs import blobs_given
 from outlast.cli._exits import Mistake
 from outlast.cli._modules import import_module, split_target
-from outlast.cli._tracebacks import brief_exception
 
 
 def place_given(url: str | None, namespace: str) -> dict[str, Any]:

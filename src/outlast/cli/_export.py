@@ -8,11 +8,12 @@ from pathlib import Path
 
 import click
 
-from outlast import HistoryError, RunHistory
+from outlast import RunHistory
+from outlast._showing.documents import history_text, json_bytes
 from outlast.cli._database import reader
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._options import common_options, generation_option
-from outlast.cli._streams import Stdout, json_bytes, note
+from outlast.cli._streams import Stdout, note
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 
@@ -27,7 +28,7 @@ def export(
 ) -> None:
     """Write a run's history as JSON, for `outlast replay` to check new code against."""
     history = asyncio.run(_read(url, namespace, run_id, generation))
-    text = _checked_text(history)
+    text = history_text(history)
     if out == "-":
         Stdout(sys.stdout).json_text(text)
         return
@@ -44,20 +45,6 @@ def export(
 async def _read(url: str | None, namespace: str, run_id: str, generation: int | None) -> RunHistory:
     async with reader(url, namespace) as engine:
         return await engine.get_history(run_id, generation=generation)
-
-
-def _checked_text(history: RunHistory) -> str:
-    from outlast.testing import parse_run_history
-
-    text = history.to_json()
-    try:
-        parse_run_history(text)
-    except HistoryError:
-        raise HistoryError(
-            f'Run "{history.run_id}" is damaged, so its history could not be read back. '
-            "`outlast show` tells what is left of it."
-        ) from None
-    return text
 
 
 def _save(given: str, content: bytes) -> None:

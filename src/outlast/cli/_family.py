@@ -1,28 +1,9 @@
-"""What `outlast run` learns of the runs that its own is waiting for."""
+"""What holds up the runs that `outlast run` is waiting for."""
 
-import contextlib
 from collections.abc import Container, Iterator, Sequence
 
-from outlast import Engine, RunInfo, RunNotFoundError, RunSummary
-from outlast.cli._prospects import workflow_of
-
-_MOST_LOOKED_AT = 20  # as the others end, one that is stuck comes to be among them
-
-
-async def awaited_by(engine: Engine, run: RunInfo) -> list[RunInfo]:
-    """Some of the children that it waits for, and of theirs, depth first."""
-    found: list[RunInfo] = []
-    ahead = _children_awaited(run)
-    for _ in range(_MOST_LOOKED_AT):
-        if ahead:
-            with contextlib.suppress(RunNotFoundError):
-                found.append(await engine.get_run(ahead.pop(), read_blobs=False))
-                ahead += _children_awaited(found[-1])
-    return found
-
-
-def _children_awaited(run: RunSummary) -> list[str]:
-    return [wait.name for wait in reversed(run.waiting_for) if wait.kind == "child" and wait.name]
+from outlast import RunSummary
+from outlast._showing.runs import workflow_of
 
 
 def hindrances(runs: Sequence[RunSummary], handlers: Container[str]) -> Iterator[str]:

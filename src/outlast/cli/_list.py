@@ -8,13 +8,13 @@ import sys
 import click
 
 from outlast import RunSummary, Status
+from outlast._showing.runs import detail_of
+from outlast._showing.text import columns
+from outlast._showing.values import summary_json
 from outlast.cli._database import each_run, reader
 from outlast.cli._exits import Mistake
 from outlast.cli._options import common_options
-from outlast.cli._prospects import waits_of
 from outlast.cli._streams import Stdout, note
-from outlast.cli._text import columns
-from outlast.cli._values import summary_json
 
 
 @click.command("list", short_help="List runs, newest first.")
@@ -99,16 +99,3 @@ def _row(run: RunSummary) -> tuple[str, ...]:
         f"{run.created_at:%Y-%m-%d %H:%M:%S}",
         detail_of(run),
     )
-
-
-def detail_of(run: RunSummary) -> str:
-    if run.blocked_reason is not None:
-        return run.blocked_reason.removeprefix(f'Run "{run.id}" ').partition("\n")[0]
-    parts = [f'the undo of "{undo.step}" failed' for undo in run.failed_undos[:1]]
-    if run.error is not None:
-        parts.append(str(run.error))
-    if waits := waits_of(run):
-        parts.append(f"waits for {waits}")
-    if not (run.served or run.status.terminal):
-        parts.append("no worker")
-    return "; ".join(parts)

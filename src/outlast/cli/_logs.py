@@ -4,7 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from outlast.cli._streams import NoteHandler, json_bytes
+from outlast._showing.documents import json_bytes
+from outlast.cli._streams import NoteHandler
 
 LEVELS = ("debug", "info", "warning", "error")
 

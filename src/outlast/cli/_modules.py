@@ -8,8 +8,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from outlast._showing.tracebacks import brief_exception
 from outlast.cli._exits import Mistake
-from outlast.cli._tracebacks import brief_exception
 
 
 def split_target(target: str) -> tuple[str, str]:

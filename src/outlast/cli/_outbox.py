@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from outlast._model.durations import format_seconds
+from outlast._showing.text import clip, columns, count
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._options import json_option
 from outlast.cli._outbox_client import client_from
 from outlast.cli._streams import Stdout, note
-from outlast.cli._text import clip, columns, count
 from outlast.outbox import Item, Outbox, Outcome, Report, SqliteOutboxStore, State, SyncOutbox
 
 _file_argument = click.argument("file", metavar="FILE")

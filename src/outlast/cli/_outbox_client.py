@@ -3,9 +3,9 @@
 import inspect
 from typing import Any
 
+from outlast._showing.tracebacks import brief_exception
 from outlast.cli._exits import Mistake
 from outlast.cli._modules import import_module, split_target
-from outlast.cli._tracebacks import brief_exception
 from outlast.outbox._requests import import_httpx
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Self
 
 from outlast import RunSummary, StepRecord
 from outlast._model.durations import format_seconds
-from outlast.cli._prospects import waits_of
+from outlast._showing.runs import waits_of
+from outlast._showing.text import count, one_line
 from outlast.cli._streams import note
-from outlast.cli._text import count, one_line
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -1,19 +1,8 @@
-"""Says what a run waits for, and when it will not act yet on what a command has asked of it."""
+"""Says when a run will not act yet on what a command has asked of it."""
 
 from outlast import RunSummary, Status
+from outlast._showing.runs import workflow_of
 from outlast.cli._streams import note
-
-
-def workflow_of(run: RunSummary) -> str:
-    return f'"{run.workflow}"' + ("" if run.version is None else f' version "{run.version}"')
-
-
-def waits_of(run: RunSummary) -> str:
-    """In one line, however many children there are. The lack of a worker is told apart."""
-    waits = [wait for wait in run.waiting_for if wait.kind != "worker"]
-    if sum(wait.kind == "child" for wait in waits) < 2:
-        return " and ".join(map(str, waits))
-    return " and ".join(["child runs", *(str(wait) for wait in waits if wait.kind != "child")])
 
 
 def tell_prospects(run: RunSummary, acts: str, otherwise: str = "") -> None:

@@ -8,9 +8,9 @@ from datetime import datetime
 
 from outlast import Engine, HistoryError, InvalidOptionError, RunSummary, Status
 from outlast._model.references import BlobError
+from outlast._showing.runs import detail_of
+from outlast._showing.text import columns, one_line
 from outlast.cli._database import each_run
-from outlast.cli._list import detail_of
-from outlast.cli._text import columns, one_line
 
 _GENERATIONS_LOOKED_AT = 100  # a run that continues as new may have had millions
 

@@ -13,14 +13,14 @@ import click
 
 from outlast import Engine, HistoryError, NonDeterminismError, OutlastError, RunHistory
 from outlast._model.references import BlobError
+from outlast._showing.text import count
+from outlast._showing.tracebacks import brief_exception
 from outlast.cli._catalog import Catalog
 from outlast.cli._database import UNFINISHED, each_run, reader
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._modules import split_target
 from outlast.cli._options import common_options, factory_option
 from outlast.cli._streams import Stdout
-from outlast.cli._text import count
-from outlast.cli._tracebacks import brief_exception
 
 Outcome: TypeAlias = Literal["ok", "diverged", "stranded", "unreadable", "error"]
 

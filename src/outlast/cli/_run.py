@@ -19,22 +19,22 @@ from outlast import (
 )
 from outlast._model.durations import format_seconds, to_seconds
 from outlast._model.references import BlobError
+from outlast._showing.runs import awaited_by, waits_of
+from outlast._showing.text import count
+from outlast._showing.tracebacks import brief_failure
+from outlast._showing.values import plain, summary_json
 from outlast.cli._catalog import Catalog
 from outlast.cli._database import UNFINISHED
 from outlast.cli._engines import engine_from, place_given
 from outlast.cli._exits import Exit, Stop
-from outlast.cli._family import awaited_by, hindrances
+from outlast.cli._family import hindrances
 from outlast.cli._inputs import read_input
 from outlast.cli._interrupts import RESUME_ADVICE, first_interrupt, say_once_draining
 from outlast.cli._modules import split_target
 from outlast.cli._options import common_options, factory_option
 from outlast.cli._progress import Progress
-from outlast.cli._prospects import waits_of
 from outlast.cli._starting import Request
 from outlast.cli._streams import Stdout, note, show_logs
-from outlast.cli._text import count
-from outlast.cli._tracebacks import brief_failure
-from outlast.cli._values import plain, summary_json
 
 _LOOK_EVERY_S = 0.2
 _LOOKS_PER_FAMILY_LOOK = 5

@@ -22,9 +22,12 @@ from outlast import (
     TimelineItem,
 )
 from outlast._model.durations import format_seconds
+from outlast._showing.runs import workflow_of
+from outlast._showing.text import clip, columns, ends_of, one_line
+from outlast._showing.tracebacks import brief_failure
+from outlast._showing.values import error_json, plain, summary_json
 from outlast.cli._database import reader
 from outlast.cli._options import common_options, generation_option
-from outlast.cli._prospects import workflow_of
 from outlast.cli._relatives import (
     Generation,
     children_lines,
@@ -34,9 +37,6 @@ from outlast.cli._relatives import (
     generation_lines,
 )
 from outlast.cli._streams import Stdout
-from outlast.cli._text import clip, columns, ends_of, one_line
-from outlast.cli._tracebacks import brief_failure
-from outlast.cli._values import error_json, plain, summary_json
 
 _SEE_ALL = "; --all shows everything"
 _LABEL_WIDTH = 10

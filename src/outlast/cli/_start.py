@@ -8,6 +8,7 @@ import click
 
 from outlast import Engine, InvalidInputError, RawJson, RunInfo, RunNotFoundError
 from outlast._model.durations import to_seconds
+from outlast._showing.values import summary_json
 from outlast.cli._blobs import blobs_given, stand_in_for
 from outlast.cli._catalog import Catalog
 from outlast.cli._database import open_or_create, require_lasting
@@ -17,7 +18,6 @@ from outlast.cli._modules import split_target
 from outlast.cli._options import common_options
 from outlast.cli._prospects import tell_prospects
 from outlast.cli._streams import Stdout, note
-from outlast.cli._values import summary_json
 
 
 @click.command(short_help="Start a run, for a worker to take.")

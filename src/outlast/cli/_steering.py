@@ -9,13 +9,13 @@ from typing import TypeVar
 import click
 
 from outlast import Engine, RawJson, RunFinishedError, RunInfo, RunStateError, Status
+from outlast._showing.values import summary_json
 from outlast.cli._database import reader, require_lasting
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._inputs import read_input
 from outlast.cli._options import common_options
 from outlast.cli._prospects import tell_prospects
 from outlast.cli._streams import Stdout, note
-from outlast.cli._values import summary_json
 
 T = TypeVar("T")
 

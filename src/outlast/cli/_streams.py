@@ -11,10 +11,9 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from outlast._model.limits import printable
+from outlast._showing.documents import json_bytes
 from outlast.cli._exits import Exit, Stop
 
-# What JSON allows in a string, but a terminal would obey or UTF-8 cannot hold.
-_UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\ud800-\udfff]")
 # For a URL that was given in the wrong place, and is quoted back. The docs' own example stays.
 _PASSWORD = re.compile(
     r"(?i)(postgres[\w+]{0,20}://[^\s:/@]{0,200}:)(?!password@host)(?:\S{0,999}(?=@)|[^\s\"']+)"
@@ -73,11 +72,6 @@ class Stdout:
             if isinstance(error, BrokenPipeError):
                 raise Stop(Exit.PIPE_CLOSED) from None
             raise Stop(Exit.STORAGE, f"Cannot write the output: {error.strerror}.") from None
-
-
-def json_bytes(text: str) -> bytes:
-    """JSON text as UTF-8 that is safe to show."""
-    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found.group()):04x}", text).encode()
 
 
 def note(text: str) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 from starlette.responses import Response
 
 from outlast import HistoryError, InvalidOptionError, RunInfo, Status, StoredValue
-from outlast.cli._export import _checked_text
-from outlast.cli._family import awaited_by
-from outlast.cli._streams import json_bytes
+from outlast._showing.documents import history_text, json_bytes
+from outlast._showing.runs import awaited_by
 from outlast.dashboard._agents import approvals_in_turn
 from outlast.dashboard._charts import rows_of
 from outlast.dashboard._visit import Refusal, View, Visit
@@ -87,7 +86,7 @@ async def value(visit: Visit) -> Response:
 
 async def history(visit: Visit) -> Response:
     found = await visit.engine.get_history(visit.id, generation=visit.number("generation"))
-    return _download(await asyncio.to_thread(lambda: json_bytes(_checked_text(found))), visit.id)
+    return _download(await asyncio.to_thread(lambda: json_bytes(history_text(found))), visit.id)
 
 
 def _download(content: bytes, name: str) -> Response:

@@ -9,11 +9,10 @@ from outlast import SerializationError, Span, StoredValue
 from outlast._model.codec import UNTYPED
 from outlast._model.durations import format_seconds
 from outlast._model.runs import format_time
-from outlast.cli._list import detail_of
-from outlast.cli._prospects import workflow_of
-from outlast.cli._text import clip, count
-from outlast.cli._tracebacks import brief_failure
-from outlast.cli._values import plain
+from outlast._showing.runs import detail_of, workflow_of
+from outlast._showing.text import clip, count
+from outlast._showing.tracebacks import brief_failure
+from outlast._showing.values import plain
 
 _MOST_CHARS_LAID_OUT = 20_000
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))

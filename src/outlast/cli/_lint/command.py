@@ -6,11 +6,11 @@ from dataclasses import asdict
 
 import click
 
+from outlast._showing.text import count
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._lint.rules import Finding
 from outlast.cli._options import json_option
 from outlast.cli._streams import Stdout
-from outlast.cli._text import count
 
 
 @click.command(short_help="Find what would break replay in workflows' source.")

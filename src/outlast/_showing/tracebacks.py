@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 
 from outlast import ErrorInfo
-from outlast.cli._text import clip, ends_of
+from outlast._showing.text import clip, ends_of
 
 _OUTLAST = f"{Path(__file__).parents[1]}{os.sep}"
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")

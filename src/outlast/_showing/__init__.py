@@ -1,0 +1,1 @@
+"""How runs are put to people, for the command line and the dashboard alike."""

@@ -1,0 +1,48 @@
+"""Says what a run waits for, and finds the children that hold it up."""
+
+import contextlib
+
+from outlast import Engine, RunInfo, RunNotFoundError, RunSummary
+
+_MOST_LOOKED_AT = 20  # as the others end, one that is stuck comes to be among them
+
+
+def workflow_of(run: RunSummary) -> str:
+    return f'"{run.workflow}"' + ("" if run.version is None else f' version "{run.version}"')
+
+
+def waits_of(run: RunSummary) -> str:
+    """In one line, however many children there are. The lack of a worker is told apart."""
+    waits = [wait for wait in run.waiting_for if wait.kind != "worker"]
+    if sum(wait.kind == "child" for wait in waits) < 2:
+        return " and ".join(map(str, waits))
+    return " and ".join(["child runs", *(str(wait) for wait in waits if wait.kind != "child")])
+
+
+def detail_of(run: RunSummary) -> str:
+    if run.blocked_reason is not None:
+        return run.blocked_reason.removeprefix(f'Run "{run.id}" ').partition("\n")[0]
+    parts = [f'the undo of "{undo.step}" failed' for undo in run.failed_undos[:1]]
+    if run.error is not None:
+        parts.append(str(run.error))
+    if waits := waits_of(run):
+        parts.append(f"waits for {waits}")
+    if not (run.served or run.status.terminal):
+        parts.append("no worker")
+    return "; ".join(parts)
+
+
+async def awaited_by(engine: Engine, run: RunInfo) -> list[RunInfo]:
+    """Some of the children that it waits for, and of theirs, depth first."""
+    found: list[RunInfo] = []
+    ahead = _children_awaited(run)
+    for _ in range(_MOST_LOOKED_AT):
+        if ahead:
+            with contextlib.suppress(RunNotFoundError):
+                found.append(await engine.get_run(ahead.pop(), read_blobs=False))
+                ahead += _children_awaited(found[-1])
+    return found
+
+
+def _children_awaited(run: RunSummary) -> list[str]:
+    return [wait.name for wait in reversed(run.waiting_for) if wait.kind == "child" and wait.name]
