@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from outlast import Engine, workflow
+from outlast import Engine, RunFinishedError, workflow
 from outlast.stores import SqliteStore
 from outlast.stores.sqlite import store as sqlite_store
 from outlast.testing import SimulationFailure, cut_power_everywhere
@@ -64,7 +64,8 @@ async def check(directory, acked):
                 await engine.get_run("o1")
             run = await engine.start(order, "book", id="o1")
             if "signalled" not in acked:
-                await run.signal("approved", "first", id="again")
+                with contextlib.suppress(RunFinishedError):  # the first may have landed
+                    await run.signal("approved", "first", id="again")
             assert await run.result(timeout=30) == ["book", "reserve", "first", "charge", "ship"]
     # A step begins only once the one before it is recorded.
     begun = [name for name in STEPS if name in acked]

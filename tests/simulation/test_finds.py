@@ -147,3 +147,20 @@ def test_a_waiter_is_woken_in_the_commit_that_sets_its_place_aside():
     report = simulate(scenario, crowded, workers=1, faults=faults, limits=ONE_AT_A_TIME)
 
     assert report.faults == {"unknown": 1}
+
+
+@workflow(concurrency=1)
+async def regretted(ctx):
+    await ctx.step(weigh, undo=release)
+
+
+def test_a_step_that_is_cancelled_just_as_it_gets_its_place_begins_once():
+    async def scenario(t):
+        await t.engine.start(regretted, id="r")
+        await asyncio.sleep(0.2)
+        assert (await t.cancel("r")).status == "cancelled"
+
+    # The crash leaves it in doubt, so that the cancel too wants it run.
+    faults = "after-step/1.1=crash before-commit/other.4=slow:500ms"
+
+    assert simulate(scenario, regretted, workers=1, faults=faults).faults == {"crash": 1, "slow": 1}

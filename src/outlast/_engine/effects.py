@@ -132,14 +132,12 @@ class Effects:
             task.cancel()
 
     def _begin(self, call: StepCall) -> None:
-        if call.over or call.given_up:
+        # Since it was held, mail may have told of a failed attempt, or another hold begun it.
+        is_pausing = call.function is not None and call.until is not None
+        if call.over or call.given_up or is_pausing or call.begun_attempt == call.attempt:
             if self.gate is not None and call.n not in self.attempts:
                 self.gate.step_stopped(call)
             return
-        if call.function is not None and call.until is not None:
-            if self.gate is not None and call.n not in self.attempts:
-                self.gate.step_stopped(call)
-            return  # since it was held, mail has told of a failed attempt: it waits out its pause
         if self._stopped:
             self.hold(call)
         elif call.n in self.attempts:
@@ -177,7 +175,7 @@ class Effects:
         self._on_change()
 
     def _begin_attempt(self, call: StepCall) -> None:
-        call.may_have_begun = False
+        call.may_have_begun, call.begun_attempt = False, call.attempt
         info = StepInfo(self._run.id, call.name, call.attempt, call.identity, self._emit)
         if call.kind == "transaction":
             attempt: Attempt = TransactionAttempt(
@@ -202,7 +200,7 @@ class Effects:
             if call.given_up and outcome is None and not attempt.is_in_doubt:
                 self._record_cancelled(call)
             elif attempt.cut_off:
-                self.interrupted = True
+                self.interrupted, call.begun_attempt = True, 0
                 if attempt.disturbed:
                     self.disturbed = call
                 self.stop()

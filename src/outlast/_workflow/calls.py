@@ -98,6 +98,7 @@ class StepCall(Call):
     # The engine's:
     may_have_begun: bool = False  # out of sight: in another process, or before a crash
     given_up: bool = False  # it is to end as cancelled
+    begun_attempt: int = 0  # the latest that this worker has begun, unless it was cut off
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

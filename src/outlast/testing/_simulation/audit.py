@@ -48,6 +48,7 @@ class Auditor:
         self._journals: dict[str, tuple[list[str], list[Entry]]] = {}
         self._keys: dict[tuple[str, int], str | None] = {}  # by nonce and step
         self._steps_by_key: dict[tuple[str | None, str], int] = {}  # and by nonce
+        self._attempts: set[tuple[str, int, int, int]] = set()  # by nonce, epoch and step
         self._transactions: set[tuple[str, int]] = set()
         self._rightful: list[Execution] = []  # begun by the owners of their runs
         self._let_go: defaultdict[str, dict[object, float]] = defaultdict(dict)  # by limit
@@ -98,6 +99,9 @@ class Auditor:
             yield "ran again with another idempotency key"
         if self._steps_by_key.setdefault((execution.key, execution.nonce), call.n) != call.n:
             yield "has the idempotency key of another step"
+        if (attempt := (execution.nonce, execution.epoch, call.n, call.attempt)) in self._attempts:
+            yield f"made attempt {call.attempt} twice, though its worker kept the run"
+        self._attempts.add(attempt)
         others = [(each, each.call) for each in self._rightful if each.call is not None]
         for other, other_call in others:
             if (other.run_id, other.epoch) == (execution.run_id, execution.epoch):
