@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from outlast._model.lazy import lazy_exports
 from outlast.admission.contract import Admission
 from outlast.admission.database import DatabaseAdmission
 from outlast.admission.memory import MemoryAdmission
@@ -12,10 +13,4 @@ if TYPE_CHECKING:
 __all__ = ["Admission", "DatabaseAdmission", "MemoryAdmission", "RedisAdmission"]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> object:
-        if name != "RedisAdmission":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from outlast.admission.redis.backend import RedisAdmission
-
-        return RedisAdmission
+    __getattr__, __dir__ = lazy_exports(__name__, {"RedisAdmission": ".redis.backend"})

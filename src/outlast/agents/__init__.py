@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from outlast._model.lazy import lazy_exports
 from outlast.agents._agent import Agent
 from outlast.agents._agents import Agents
 from outlast.agents._errors import (
@@ -108,10 +109,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> object:
-        if name != "OpenAIModel":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from outlast.agents.models.openai import OpenAIModel  # it needs the openai extra
-
-        return OpenAIModel
+    __getattr__, __dir__ = lazy_exports(__name__, {"OpenAIModel": ".models.openai"})

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from outlast._model.lazy import lazy_exports
 from outlast.blobs.contract import BlobStore
 from outlast.blobs.file import FileBlobStore
 from outlast.blobs.memory import MemoryBlobStore
@@ -21,10 +22,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> object:
-        if name != "PostgresBlobStore":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from outlast.blobs.postgres import PostgresBlobStore
-
-        return PostgresBlobStore
+    __getattr__, __dir__ = lazy_exports(__name__, {"PostgresBlobStore": ".postgres"})

@@ -10,19 +10,14 @@ from outlast.agents import Agents
 from outlast.cli._blobs import blobs_given
 from outlast.cli._engines import engine_from
 from outlast.cli._exits import Mistake
-from outlast.cli._modules import import_module, split_target
+from outlast.cli._modules import named_by
 
 _REMEDY = "Name an Agents object, or a function that takes an engine and returns one."
 
 
 async def agents_from(target: str, place: dict[str, Any]) -> tuple[Agents, Engine]:
     """The engine is not yet open. It is theirs, or a copy if the command overrides an option."""
-    module, name = split_target(target)
-    if not name:
-        raise Mistake(f'"{target}" names no agents. Give a module and a name, as in app.py:agents.')
-    found = vars(import_module(module)).get(name)
-    if found is None:
-        raise Mistake(f'{module} has no "{name}". {_REMEDY}')
+    found = named_by(target, "agents", _REMEDY)
     what, offered = "is", None
     if callable(found):
         offered = await engine_from(None, place)

@@ -10,7 +10,7 @@ from outlast import Engine, OutlastError, SyncEngine
 from outlast._showing.tracebacks import brief_exception
 from outlast.cli._blobs import blobs_given
 from outlast.cli._exits import Mistake
-from outlast.cli._modules import import_module, split_target
+from outlast.cli._modules import named_by
 
 
 def place_given(url: str | None, namespace: str) -> dict[str, Any]:
@@ -31,12 +31,7 @@ async def engine_from(target: str | None, options: dict[str, Any]) -> Engine:
 
 
 async def _load(target: str) -> Engine:
-    module, name = split_target(target)
-    if not name:
-        raise Mistake(f'"{target}" names no engine. Give a module and a name, as in app.py:engine.')
-    found = vars(import_module(module)).get(name)
-    if found is None:
-        raise Mistake(f'{module} has no "{name}". Check the name of the engine.')
+    found = named_by(target, "engine")
     what = "is"
     if callable(found):
         what, found = "returns", await _call(target, found)

@@ -78,3 +78,13 @@ def _import_failed(given: str, error: BaseException) -> Mistake:
     elif isinstance(error, ImportError) and "attempted relative import" in str(error):
         lines.append("Name a file that is part of a package as a module: package.module.")
     return Mistake("\n".join(lines))
+
+
+def named_by(target: str, noun: str, remedy: str | None = None) -> object:
+    """What `MODULE:NAME` names. `noun` says what that should be."""
+    module, name = split_target(target)
+    if not name:
+        raise Mistake(f'"{target}" names no {noun}. Give a module and a name, as in app.py:{noun}.')
+    if (found := vars(import_module(module)).get(name)) is None:
+        raise Mistake(f'{module} has no "{name}". {remedy or f"Check the name of the {noun}."}')
+    return found

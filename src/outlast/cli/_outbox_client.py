@@ -5,7 +5,7 @@ from typing import Any
 
 from outlast._showing.tracebacks import brief_exception
 from outlast.cli._exits import Mistake
-from outlast.cli._modules import import_module, split_target
+from outlast.cli._modules import named_by
 from outlast.outbox._requests import import_httpx
 
 
@@ -20,12 +20,7 @@ def client_from(target: str | None) -> Any:
                 f"Cannot make an httpx client ({type(error).__name__}). Check the variables for "
                 "proxies and certificates, or give --client."
             ) from None
-    module, name = split_target(target)
-    if not name:
-        raise Mistake(f'"{target}" names no client. Give a module and a name, as in app.py:client.')
-    found = vars(import_module(module)).get(name)
-    if found is None:
-        raise Mistake(f'{module} has no "{name}". Check the name of the client.')
+    found = named_by(target, "client")
     if callable(found) and not inspect.iscoroutinefunction(found):
         try:
             found = found()

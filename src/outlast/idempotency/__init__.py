@@ -5,6 +5,7 @@
 
 from typing import TYPE_CHECKING
 
+from outlast._model.lazy import lazy_exports
 from outlast.idempotency._asgi import IdempotencyMiddleware
 from outlast.idempotency._current import CurrentRequest, current_request, request_connection
 from outlast.idempotency._direct import handle_idempotent
@@ -35,10 +36,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> object:
-        if name != "PostgresIdempotencyStore":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from outlast.idempotency._postgres import PostgresIdempotencyStore
-
-        return PostgresIdempotencyStore
+    __getattr__, __dir__ = lazy_exports(__name__, {"PostgresIdempotencyStore": "._postgres"})

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from outlast._model.lazy import lazy_exports
 from outlast.stores.contract import StateStore
 from outlast.stores.copying import copy_store
 from outlast.stores.sqlite import SqliteStore
@@ -12,10 +13,4 @@ if TYPE_CHECKING:
 __all__ = ["PostgresStore", "SqliteStore", "StateStore", "copy_store"]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> object:
-        if name != "PostgresStore":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from outlast.stores.postgres import PostgresStore
-
-        return PostgresStore
+    __getattr__, __dir__ = lazy_exports(__name__, {"PostgresStore": ".postgres"})

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from outlast._model.lazy import lazy_exports
 from outlast.transports.contract import Transport
 from outlast.transports.database import DatabaseTransport
 from outlast.transports.memory import MemoryTransport
@@ -12,10 +13,4 @@ if TYPE_CHECKING:
 __all__ = ["DatabaseTransport", "MemoryTransport", "RedisTransport", "Transport"]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> object:
-        if name != "RedisTransport":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from outlast.transports.redis import RedisTransport
-
-        return RedisTransport
+    __getattr__, __dir__ = lazy_exports(__name__, {"RedisTransport": ".redis"})

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from outlast.testing._lazy import lazy_exports
+from outlast._model.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from outlast.testing.conformance._admission import AdmissionConformance
