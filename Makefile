@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint mypy ruff layers bytecode collect bench soak real-model
+.PHONY: demo test lint mypy ruff layers bytecode collect reference bench soak real-model
 
 demo: .venv/core.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -43,6 +43,9 @@ soak: bytecode
 	$(BIN)/python -m tests.simulation.soak $(ARGS)
 	OUTLAST_HISTORIES=$${OUTLAST_HISTORIES:-3000} $(BIN)/python -m pytest --timeout=0 \
 		-o faulthandler_timeout=0 tests/delivery/test_histories.py
+
+reference: .venv/dev.stamp
+	$(BIN)/python -m tests.support.reference
 
 real-model: .venv/dev.stamp
 	$(BIN)/python -m tests.agents.models.real_server $(ARGS)
