@@ -7,10 +7,16 @@ from benchmarks.databases import Databases
 from benchmarks.growth import rows
 from benchmarks.growth.meters import Meter, apart, under
 from benchmarks.growth.tables import Figures
-from benchmarks.growth.work import STEPS, check, check_runs, order, warm_up
-from outlast import Engine
+from benchmarks.growth.work import check, check_runs, order, warm_up
+from outlast import Context, Engine, workflow
 
 _ADDED = "peak memory added, MB"
+
+
+@workflow
+async def echo(ctx: Context, number: int) -> int:
+    """With no steps, so that the queues are most of what is measured."""
+    return number
 
 
 def overload(databases: Databases, callers: int) -> Figures:
@@ -45,9 +51,9 @@ async def _callers_alone(callers: int) -> float:
 
 async def _start(url: str, callers: int) -> Figures:
     async def call(number: int) -> None:
-        await client.start(order, number)
+        await client.start(echo, number)
 
-    async with Engine(url, workflows=[order], work=False) as client:
+    async with Engine(url, workflows=[echo], work=False) as client:
         await _call_at_once(10, call)
         meter = Meter(rows.server_of(url))
         await _call_at_once(callers, call)
@@ -58,9 +64,9 @@ async def _start(url: str, callers: int) -> Figures:
 
 async def _run(url: str, callers: int) -> Figures:
     async def call(number: int) -> None:
-        check("an output", await engine.run(order, number), number + STEPS)
+        check("an output", await engine.run(echo, number), number)
 
-    async with Engine(url, workflows=[order]) as engine:
+    async with Engine(url, workflows=[echo, order]) as engine:
         await warm_up(engine)
         meter = Meter(rows.server_of(url))
         await _call_at_once(callers, call)
