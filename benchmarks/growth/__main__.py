@@ -5,6 +5,7 @@ A cost per step or per run that has a ratio near 1 grows with the job and no fas
 
 import argparse
 import math
+import signal
 import sys
 import time
 from pathlib import Path
@@ -32,6 +33,7 @@ def main() -> None:
     if options.store == "sqlite" and (misplaced := POSTGRES_ONLY.intersection(options.names)):
         parser.error(f"{', '.join(misplaced)} needs --store postgres")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers and files go too
     for store in [options.store] if options.store else STORES:
         for name in options.names or SCENARIOS:
             if store == "sqlite" and name in POSTGRES_ONLY:

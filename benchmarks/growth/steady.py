@@ -1,6 +1,7 @@
 """An even load with retention on, and whether memory and the store level off under it."""
 
 import asyncio
+import math
 import time
 
 from benchmarks.growth import rows
@@ -10,7 +11,7 @@ from benchmarks.growth.work import STEPS, check, order
 from outlast import Context, Engine, workflow
 
 _PARCELS_PER_S = 200  # each is two runs
-_PARCELS_AT_ONCE = 20
+_PARCELS_AT_ONCE = 50
 _SAMPLES_PER_QUARTER = 10
 _RETENTIONS = 20  # that fit into the whole time
 _LEVEL = 1.1  # the most that a figure may rise by and count as level
@@ -45,32 +46,30 @@ def steady(plan: Plan) -> Table:
 
 
 async def _sample_under_load(url: str, seconds: float) -> list[Figures]:
-    sent = 0
-
     async def send(number: int) -> None:
         run = await engine.start(parcel, number, tags=["parcel"])
         await run.signal("weight", 1)
         check("an output", await run.result(), 1 + number + STEPS)
 
-    async def sample() -> Figures:
-        kept = sum((await engine.count_runs(limit=1_000_000)).values())
-        sizes = await asyncio.to_thread(rows.sizes_mb, url)
-        return {
-            "runs started per second": rate,
-            "runs kept": kept,
-            "memory, MB": memory_mb(),
-            **sizes,
-        }
+    async def load_for(period_s: float) -> float:
+        """Gives the runs per second. On a slow machine they are fewer, and the time is kept."""
+        began, sent = time.monotonic(), 0
+        while time.monotonic() < began + period_s:
+            await asyncio.gather(*map(send, range(at_once)))
+            sent += at_once
+            await asyncio.sleep(began + sent / _PARCELS_PER_S - time.monotonic())
+        return 2 * sent / (time.monotonic() - began)
 
-    samples, count = [], 4 * _SAMPLES_PER_QUARTER
+    count = 4 * _SAMPLES_PER_QUARTER
+    at_once = min(_PARCELS_AT_ONCE, math.ceil(_PARCELS_PER_S * seconds / count))
     retention_s = max(1.0, seconds / _RETENTIONS)
     async with Engine(url, workflows=[parcel, order], retention=retention_s) as engine:
-        began = time.monotonic()
-        for number in range(1, count + 1):
-            while sent < _PARCELS_PER_S * seconds * number / count:
-                await asyncio.sleep(began + sent / _PARCELS_PER_S - time.monotonic())
-                await asyncio.gather(*map(send, range(sent, sent + _PARCELS_AT_ONCE)))
-                sent += _PARCELS_AT_ONCE
-            rate = 2 * sent / max(time.monotonic() - began, sent / _PARCELS_PER_S)
-            samples.append(await sample())
-    return samples
+        return [
+            {
+                "throughput, runs/s": await load_for(seconds / count),
+                "runs kept": sum((await engine.count_runs(limit=1_000_000)).values()),
+                "memory, MB": memory_mb(),
+                **await asyncio.to_thread(rows.sizes_mb, url),
+            }
+            for _ in range(count)
+        ]
