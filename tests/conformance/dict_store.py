@@ -70,6 +70,9 @@ class Space:
         heads = [run.head for run in self.runs.values()]
         return [head.id for head in heads if head.parent == run_id and not head.status.terminal]
 
+    def is_registered(self, worker_id):
+        return worker_id in self.workers
+
     def next_key(self):
         self.last_key += 1
         return self.last_key

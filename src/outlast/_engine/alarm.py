@@ -14,7 +14,7 @@ class ClockAlarm:
     def __init__(self, facilities: Facilities, on_ring: Callable[[], None]) -> None:
         self.when: float | None = None
         self._facilities = facilities
-        self._on_ring = on_ring
+        self.on_ring = on_ring
         self._alarm: Alarm | None = None
 
     def set(self, when: float | None) -> None:
@@ -29,4 +29,4 @@ class ClockAlarm:
 
     def _ring(self) -> None:
         self.when = self._alarm = None
-        self._on_ring()
+        self.on_ring()

@@ -49,6 +49,7 @@ class Committer:
     def __init__(self, lanes: Lanes, namespace: str, sender: str) -> None:
         self.claimant: Claimant | None = None
         self.porter: Porter | None = None
+        self.amend: Callable[[list[Writer], list[Write]], None] | None = None  # a batch, in place
         self.on_news: list[Callable[[News], None]] = []  # told after each batch
         self.report_ready = False
         self._lanes = lanes
@@ -74,6 +75,9 @@ class Committer:
         self._queue[writer] = None
         self.flush_soon()
 
+    def withdraw(self, writer: Writer) -> None:
+        self._queue.pop(writer, None)
+
     def flush_soon(self) -> None:
         if not self._scheduled:
             self._scheduled = True
@@ -85,7 +89,7 @@ class Committer:
         pauses_s = iter(_CALLER_RETRY_PAUSES_S)
         doubt: CommitUnknownError | None = None  # any other error says that nothing was written
         while not self._closed:
-            request = _Request(write, self._loop.create_future())
+            request = Request(write, self._loop.create_future())
             self.enqueue(request)
             try:
                 return await request.future
@@ -100,6 +104,7 @@ class Committer:
 
     def close(self) -> None:
         self._closed = True
+        self._lanes.close()
         for writer in self._queue:
             writer.written(StoreUnavailableError("The engine has closed."))
         self._queue.clear()
@@ -119,6 +124,8 @@ class Committer:
                 if write is not None:
                     writers.append(writer)
                     writes.append(write)
+            if self.amend is not None:
+                self.amend(writers, writes)
         finally:
             self._send(writes)  # even after Ctrl-C in a body, so that the drain can write
 
@@ -150,7 +157,9 @@ class Committer:
             raise interruption
 
 
-class _Request:
+class Request:
+    """A caller's write."""
+
     def __init__(self, write: Write, future: asyncio.Future[Outcome]) -> None:
         self.future = future
         self._write = write

@@ -4,7 +4,6 @@ It decides what happens next. `feed`, `scribe` and `effects` do the work.
 """
 
 import asyncio
-import dataclasses
 import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -263,6 +262,8 @@ class Driver:
 
     def abandon(self) -> None:
         """The run is no longer this worker's: write nothing more."""
+        if self._gone:
+            return
         self._halt(None)
         self._gone = True
         self.effects.cut_off()
@@ -270,6 +271,9 @@ class Driver:
         self._set_alarm()
         self._stop_lingering()
         self._worker.forget(self)
+        # With no cycles left it is freed at once, and costs the garbage collector nothing.
+        del self._scribe.ask_to_write, self._alarm.on_ring, self._prefetch.on_done
+        self.effects.let_go()
 
     def _halt_for(self, error: BaseException) -> None:
         if isinstance(error, Fault):
@@ -333,16 +337,17 @@ class Driver:
 
     def _standing(self) -> tuple[Summary, Release | None]:
         body, effects, feed = self._body, self.effects, self._feed
-        version = self._version
-        in_flight = (effects.in_flight or self._scribe.salvage.has_more) and not self._cut_off
-        if body is not None and body.ending and not (effects.in_flight or body.calls.by_number):
+        version, is_busy = self._version, effects.in_flight
+        in_flight = (is_busy or self._scribe.salvage.has_more) and not self._cut_off
+        if body is not None and body.ending and not (is_busy or body.calls.by_number):
             goes_on = body.ending.next_input is not None
             release = Release(self._facilities.now(), feed.mail_known) if goes_on else None
             return standing.ended(body.ending, version), release
         if self._verdict is not None:
             return self._verdict, None
-        if in_flight and self._fault is None:
-            return Summary(Status.RUNNING, version), None
+        is_going_on = body is not None and not (self._is_stopping() or self._is_held_up())
+        if self._fault is None and (in_flight or (is_going_on and effects.holds_local_step)):
+            return standing.running(version), None
 
         now = self._facilities.now()
         if self._fault is not None:
@@ -364,7 +369,7 @@ class Driver:
         if self._prefetch.is_under_way and self._scribe.summary.status is Status.BLOCKED:
             return self._scribe.summary, None  # this may be the blob that it is blocked for
         if effects.has_local_work or feed.has_events:
-            return Summary(Status.RUNNING, version), None
+            return standing.running(version), None
 
         if (gate := effects.gate) is not None:
             gate.rest()
@@ -391,15 +396,10 @@ class Driver:
             self._worker.trials.cleared(self)
         summary = self._scribe.summary
         if summary.status in TERMINAL:
-            self._worker.waiters.ended(
-                dataclasses.replace(
-                    self.run,
-                    status=summary.status,
-                    version=summary.version,
-                    detail=summary.detail,
-                    result=summary.result,
-                )
-            )
+            run = self.run
+            run.status, run.version = summary.status, summary.version
+            run.detail, run.result = summary.detail, summary.result
+            self._worker.waiters.ended(run)
         elif write.summary or write.mail_consumed:
             self._worker.waiters.reached(self.run.id, summary.status)
         if self._scribe.has_taken_last:

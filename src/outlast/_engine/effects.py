@@ -22,6 +22,10 @@ from outlast.transports import ledger
 from outlast.transports.contract import RemoteTask
 
 
+def _do_nothing() -> None:
+    pass
+
+
 class Effects:
     def __init__(
         self,
@@ -68,7 +72,14 @@ class Effects:
 
     @property
     def has_local_work(self) -> bool:
-        return self.in_flight or any(call.kind != "remote_step" for call in self._held.values())
+        return self.in_flight or self.holds_local_step
+
+    @property
+    def holds_local_step(self) -> bool:
+        for call in self._held.values():  # noqa: SIM110 (a generator would cost more than the rest)
+            if call.kind != "remote_step":
+                return True
+        return False
 
     def knows_limit(self, name: str) -> bool:
         return name in self._limiter.limits
@@ -130,6 +141,11 @@ class Effects:
             attempt.interrupt()
         for task in (*self.dispatches.values(), *self.errands.values()):
             task.cancel()
+
+    def let_go(self) -> None:
+        """Of a driver that is gone, unless it has yet to hear that a step's code has stopped."""
+        if not self.attempts:
+            self._on_change = _do_nothing
 
     def _begin(self, call: StepCall) -> None:
         # Since it was held, mail may have told of a failed attempt, or another hold begun it.

@@ -128,7 +128,7 @@ class Engine(Steering):
             else store_at(
                 url,
                 setup=setup,
-                clock=lambda: round(self._runtime.time(), 6),
+                clock=lambda: round(self._runtime.time() * 1e6) / 1e6,
                 virtual=type(self._runtime).time is not Runtime.time,
             )
         )

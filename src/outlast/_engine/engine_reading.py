@@ -187,6 +187,8 @@ class Reading(Surveying):
         session = self._open_session()
         waiters, with_output = session.waiters, session.facilities.fetcher.with_output
         timeout_s = optional_seconds(timeout, "timeout")
+        if timeout_s is None and run_id in waiters.held_here:
+            return await with_output(await waiters.wait(run_id, statuses))
         warning = self._runtime.set_alarm(_WARN_UNSERVED_AFTER_S, lambda: self._warn_soon(run_id))
         try:
             if timeout_s is None:

@@ -62,7 +62,8 @@ class Facilities:
         return self.runtime.threads(name, size) if self.store.blocking else NoThreads()
 
     def now(self) -> float:
-        return round(self.store.now(), 6)
+        """In whole microseconds, as `round(now, 6)` gives them at five times the cost."""
+        return round(self.store.now() * 1e6) / 1e6
 
     async def ask(self, work: Callable[[], T]) -> T:
         """Make a blocking call to the store."""

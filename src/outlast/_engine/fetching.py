@@ -141,7 +141,7 @@ class Prefetch:
     def __init__(self, facilities: "Facilities", run_id: str, on_done: Callable[[], None]) -> None:
         self._facilities = facilities
         self._run_id = run_id
-        self._on_done = on_done
+        self.on_done = on_done
         self.is_under_way = False  # for as long as `on_done` is still to be called
         self._stored: str | None = None
         self._task: asyncio.Task[str] | None = None
@@ -173,4 +173,4 @@ class Prefetch:
             self.is_under_way = False
             if task.cancelled():  # as by a closing loop; the next `take` begins again
                 self._task = None
-            self._on_done()
+            self.on_done()

@@ -1,9 +1,11 @@
 """Where a batch is committed: on a thread or, if it is small and the disk is quick, on the loop.
 
 Going to a thread and back costs as much as a sync on a fast disk, and a sequential step would pay
-that every time. Either way the commit is as durable.
+that every time. So too a small batch for a server is sent from the loop, which goes on with other
+work until the answer comes. Whichever way it goes, the commit is as durable.
 """
 
+import asyncio
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +18,7 @@ from outlast.stores.contract import (
     Batch,
     Cancel,
     Claimed,
+    Committed,
     Delete,
     Edit,
     Emit,
@@ -23,6 +26,7 @@ from outlast.stores.contract import (
     Outcome,
     Restart,
     Send,
+    Sent,
     Start,
     StateStore,
     WouldWait,
@@ -35,6 +39,7 @@ _QUICK_S = 0.002
 # A quick commit earns one credit, and a slow one costs one for each _QUICK_S that it took.
 _CREDIT_NEEDED = 4
 _CREDIT_RANGE = (-256, 8)
+_LISTEN_FOR_S = 0.25  # then a thread waits on, under the store's own timeouts
 
 
 class Answers(NamedTuple):
@@ -52,18 +57,76 @@ class Lanes:
         self._threads = threads
         self._monotonic = monotonic
         self._credit = 0
+        self._loop = asyncio.get_running_loop()
+        self._can_listen = True
+        self._hand_over: Callable[[], None] | None = None  # the batch that is listened for
 
     def commit(self, batch: Batch, on_done: OnDone) -> None:
         """One batch at a time. `on_done` may be called before this returns."""
         store = self._store
-        small = store.local and store.blocking and _is_small(batch)
-        if small and self._credit >= _CREDIT_NEEDED and self._commit_on_loop(batch, on_done):
-            return
+        small = store.blocking and _is_small(batch)
+        if small and store.local:
+            if self._credit < _CREDIT_NEEDED or not self._commit_on_loop(batch, on_done):
+                self._commit_on_thread(batch, on_done, judged=True)
+        elif small and self._can_listen and (sent := self._send(batch)) is not None:
+            self._listen(batch, sent, on_done)
+        else:
+            self._commit_on_thread(batch, on_done)
 
+    def close(self) -> None:
+        if self._hand_over is not None:
+            self._hand_over()
+
+    def _send(self, batch: Batch) -> Sent | None:
+        try:
+            return self._store.send(batch)
+        except StoreError:
+            return None  # `commit` meets it too
+
+    def _listen(self, batch: Batch, sent: Sent, on_done: OnDone) -> None:
+        loop = self._loop
+
+        def stop_listening() -> None:
+            self._hand_over = None
+            loop.remove_reader(sent.socket)
+            patience.cancel()
+
+        def hand_over() -> None:
+            stop_listening()
+            self._commit_on_thread(batch, on_done, sent=sent)
+
+        def read() -> None:
+            stop_listening()  # first, since a broken connection closes its socket
+            try:
+                committed = sent.poll()
+            except WouldWait:
+                self._commit_on_thread(batch, on_done, sent=sent)
+            except BaseException as error:
+                on_done(_unknown(batch, error))
+                if not isinstance(error, Exception):
+                    raise
+            else:
+                if committed is None:
+                    self._listen(batch, sent, on_done)
+                else:
+                    on_done(_answers_in(committed))
+
+        try:
+            loop.add_reader(sent.socket, read)
+        except (NotImplementedError, OSError) as error:
+            # The default loop on Windows has no readers.
+            self._can_listen = isinstance(error, OSError)
+            self._commit_on_thread(batch, on_done, sent=sent)
+        else:
+            patience, self._hand_over = loop.call_later(_LISTEN_FOR_S, hand_over), hand_over
+
+    def _commit_on_thread(
+        self, batch: Batch, on_done: OnDone, *, judged: bool = False, sent: Sent | None = None
+    ) -> None:
         def work() -> Answers:
             began = self._monotonic()
-            answers = self._commit_in_parts(batch)
-            if small:
+            answers = self._commit_in_parts(batch, sent)
+            if judged:
                 self._judge(batch, began)
             return answers
 
@@ -87,7 +150,7 @@ class Lanes:
                 raise
         else:
             self._judge(batch, began)
-            on_done(Answers(committed.outcomes, committed.claimed, committed.news))
+            on_done(_answers_in(committed))
         return True
 
     def _judge(self, batch: Batch, began: float) -> None:
@@ -98,11 +161,10 @@ class Lanes:
         elif batch.writes:  # a claim that finds nothing does not touch the disk
             self._credit = min(self._credit + 1, most)
 
-    def _commit_in_parts(self, batch: Batch) -> Answers:
+    def _commit_in_parts(self, batch: Batch, sent: Sent | None = None) -> Answers:
         """Halve a batch that fails, so that one write cannot sink the rest."""
         try:
-            committed = self._store.commit(batch)
-            return Answers(committed.outcomes, committed.claimed, committed.news)
+            return _answers_in(self._store.commit(batch) if sent is None else sent.finish())
         except StoreError as error:
             parts = len(batch.writes) + (batch.claim is not None)
             if parts == 1 or isinstance(error, CommitUnknownError | StoreUnavailableError):
@@ -113,6 +175,10 @@ class Lanes:
         one, two = first.news, second.news
         news = News(one.stirred or two.stirred, one.ended + two.ended, one.ready + two.ready)
         return Answers([*first.outcomes, *second.outcomes], second.claimed, news)
+
+
+def _answers_in(committed: Committed) -> Answers:
+    return Answers(committed.outcomes, committed.claimed, committed.news)
 
 
 def _failed(batch: Batch, error: StoreError) -> Answers:
@@ -140,7 +206,8 @@ def _chars_in(write: Write) -> float:
         chars += sum(map(_chars_in, write.then))
         return chars if write.summary is None else chars + len(write.summary.result or "")
     if isinstance(write, Start):
-        return len(write.input) + sum(map(len, write.pages))
+        chars = len(write.input) + sum(map(len, write.pages))
+        return chars if write.first is None else chars + _chars_in(write.first)
     if isinstance(write, Emit):
         return sum(map(len, write.values))
     if isinstance(write, Send):

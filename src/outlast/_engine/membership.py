@@ -33,6 +33,10 @@ class Membership:
         interval_s = self._facilities.settings.lease_s / _RENEWALS_PER_LEASE
         self._stop_renewing = self._facilities.runtime.repeat(interval_s, self._renew)
 
+    @property
+    def has_joined(self) -> bool:
+        return self._stop_renewing is not None
+
     def stop(self) -> bool:
         """Whether it was a member until now."""
         self._stopped = True

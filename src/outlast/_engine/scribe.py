@@ -14,6 +14,8 @@ from outlast._model.mail import Letter
 from outlast._model.status import TERMINAL
 from outlast.stores.contract import Advance, Release, StoredRun, Summary
 
+_NOTHING = Unwritten()
+
 
 class Scribe:
     def __init__(
@@ -28,13 +30,13 @@ class Scribe:
         self.page_number = 0
         self.salvage = Salvage()
         self.under_way: Advance | None = None
-        self.content = Unwritten()  # of the write under way
+        self.content = _NOTHING  # of the write under way
         self.has_taken_last = False  # the write that ends the run or gives it up
         self._facilities = facilities
         self._run = run
         self._feed = feed
         self._effects = effects
-        self._ask_to_write = ask_to_write
+        self.ask_to_write = ask_to_write
         self._pause_s = 0.0
         self._pause: asyncio.TimerHandle | None = None
 
@@ -60,7 +62,9 @@ class Scribe:
         # Mail that did not fit into this write may hold the outcome of a step that is held.
         if not self._feed.has_mail:
             self._effects.await_commit()
-        changed = summary != self.summary or bool(self.salvage.outcomes)
+        if summary is not self.summary and summary == self.summary:
+            self.summary = summary  # so that the next comparison is quick
+        changed = summary is not self.summary or bool(self.salvage.outcomes)
         if not (content.lines or content.mail_consumed or content.then or changed or release):
             return None
         self.content = content
@@ -80,15 +84,16 @@ class Scribe:
 
     def stored(self, write: Advance) -> Unwritten:
         """The write under way is durable. Gives what it held."""
-        content, self.content, self.under_way = self.content, Unwritten(), None
+        content, self.content, self.under_way = self.content, _NOTHING, None
         self.page_number += write.page is not None
         self.summary = write.summary or self.summary
-        self._feed.opening.difference_update(content.opening)
+        if content.opening:
+            self._feed.opening.difference_update(content.opening)
         if self.salvage.outcomes:
             self.salvage.stored()
         # What happened while the store was failing has asked to be written in vain.
         if (self._pause_s or self.salvage.outcomes) and not self.has_taken_last:
-            self._ask_to_write()
+            self.ask_to_write()
         self._pause_s = 0.0
         return content
 
@@ -98,7 +103,7 @@ class Scribe:
         if not may_land:
             self.salvage.refused(error)
         self.salvage.add(self._feed.discard(self.content, keep_emitted=may_land))
-        self.under_way, self.content, self.has_taken_last = None, Unwritten(), False
+        self.under_way, self.content, self.has_taken_last = None, _NOTHING, False
 
     def pause(self) -> None:
         """Write again later, and later still each time."""
@@ -108,7 +113,7 @@ class Scribe:
     def hurry(self) -> None:
         if self._pause is not None:
             self.close()
-            self._ask_to_write()
+            self.ask_to_write()
 
     def close(self) -> None:
         if self._pause is not None:

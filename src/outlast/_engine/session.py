@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from outlast._engine.dispatching import Dispatching
 from outlast._engine.facilities import Facilities
+from outlast._engine.head_starts import give_head_starts
 from outlast._engine.registry import Registry
 from outlast._engine.retention import Retention
 from outlast._engine.runtime import Alarm
@@ -38,6 +40,7 @@ class Service(Protocol):
 class Session:
     def __init__(self, facilities: Facilities, registry: Registry, *, work: bool) -> None:
         self.facilities = facilities
+        committer = facilities.committer
         self.waiters = Waiters(facilities)
         self.worker = Worker(facilities, registry, self.waiters) if work else None
         self.dispatching = Dispatching(facilities, registry, self.worker)
@@ -48,12 +51,15 @@ class Session:
             if facilities.settings.only_runs is None:
                 self.services += Triggers(facilities, registry), self.scheduler
                 self._add_cleaners()
+                # A queue shares runs out, and a porter must first put their payloads away.
+                if not committer.report_ready and committer.porter is None:
+                    committer.amend = partial(give_head_starts, self.worker, facilities)
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
         self._hinted = False
         self._is_connected = False
         self._closed = False
-        facilities.committer.on_news.append(self._hear)
+        committer.on_news.append(self._hear)
 
     def _add_cleaners(self) -> None:
         facilities, retention = self.facilities, None

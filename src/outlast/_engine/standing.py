@@ -1,5 +1,6 @@
 """How a run stands, as its row should say, and when a run that is put away should wake."""
 
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -33,6 +34,11 @@ _WAIT_KINDS: dict[str, WaitKind] = {
     "child": "child",
     "start_child": "child",
 }
+
+
+@lru_cache(maxsize=256)
+def running(version: str) -> Summary:
+    return Summary(Status.RUNNING, version)
 
 
 def ended(ending: Ending, version: str) -> Summary:

@@ -15,7 +15,7 @@ from outlast._engine.trials import Trials
 from outlast._engine.waiters import Waiters
 from outlast._model.errors import EngineClosedError, StoreError
 from outlast._model.timeline import StepRecord
-from outlast.stores.contract import Advance, Claim, Claimed, Leave, News, StoredRun, Write
+from outlast.stores.contract import Advance, Claim, Claimed, Leave, News, Start, StoredRun, Write
 
 _RUNS_PER_CLAIM = 256
 _LAST_WRITES_S = 5.0  # how long a drain waits for a store that does not answer
@@ -69,12 +69,26 @@ class Worker:
             return 0
         return self._facilities.settings.max_runs - len(self.drivers) + len(self._resting)
 
+    def spare_room(self, writes: Sequence[Write], starts: int) -> int:
+        """For runs that have stood in no queue: what is left once the queues have been served."""
+        if self._backlog or self._audit_wanted or not self.membership.has_joined:
+            return 0
+        others = (write for write in writes if not isinstance(write, Start))
+        may_find_more = self._poll_wanted or (starts < len(writes) and any(map(_may_stir, others)))
+        return self.room() - may_find_more * _RUNS_PER_CLAIM
+
+    def admit_unborn(self, run: StoredRun) -> Driver | None:
+        """A driver for a run that the store does not have yet, if it could begin at once."""
+        definition = self.registry.find(run.workflow, run.version)
+        if definition is None or definition.is_class or definition.singleton:
+            return None
+        if run.id in self.drivers or run.id in self._stragglers:
+            return None
+        return self._admit(run)
+
     def take_claim(self, writes: Sequence[Write]) -> Claim | None:
         # The claim rides on the commit that makes a run due, which saves a commit of its own.
-        if not (
-            self._poll_wanted
-            or any(not isinstance(w, Advance) or w.release or w.then or w.tells for w in writes)
-        ):
+        if not (self._poll_wanted or any(map(_may_stir, writes))):
             return None
         claim = Claim(
             workflows=self.registry.keys(),
@@ -326,3 +340,10 @@ class Worker:
         for future in self._conditions:
             if not future.done():
                 future.set_result(None)
+
+
+def _may_stir(write: Write) -> bool:
+    """Whether it may send mail, set a timer or make a run due."""
+    if isinstance(write, Start) and write.first is not None:
+        write = write.first
+    return not isinstance(write, Advance) or bool(write.release or write.then or write.tells)

@@ -11,10 +11,9 @@ from outlast._model.sketching import (
     LEFT_OUT,
     LENGTH,
     MARK,
-    MAX_PLAIN_CHARS,
-    MAX_PLAIN_INT_BITS,
     MORE,
     Sketcher,
+    is_plain,
 )
 
 _Difference: TypeAlias = tuple[str, str, str]
@@ -27,13 +26,7 @@ def fingerprint(named: dict[str, object]) -> dict[str, Any]:
     sketch: dict[str, Any] = {}
     sketcher = None
     for name, value in named.items():
-        if (
-            (type(value) is int and value.bit_length() <= MAX_PLAIN_INT_BITS)
-            or (type(value) is str and len(value) <= MAX_PLAIN_CHARS and value.isascii())
-            or (type(value) is float and value - value == 0)
-            or type(value) is bool
-            or value is None
-        ):
+        if is_plain(value):
             sketch[name] = value
         else:
             sketcher = sketcher or Sketcher()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
+from outlast._model.compact_json import to_json as to_json
 from outlast._model.errors import HistoryError
 
 EventKind: TypeAlias = Literal[
@@ -132,8 +133,6 @@ _REQUIRED_DATA: dict[str, dict[str, type]] = {
 VALUE_MARK = ',\t"value":'
 _ENTRIES_PER_PAGE = 100
 
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
-
 
 def step_key(nonce: str, n: int) -> str:
     """What a command's idempotency key derives from, unless it has taken one over."""
@@ -172,6 +171,24 @@ def entry_from(fields: dict[str, Any]) -> Entry:
 
 
 def to_line(entry: Entry) -> str:
+    """The usual entries are spelt out, which is four times quicker and gives the same text."""
+    if type(entry) is Event:
+        is_usual = entry.name is None and entry.until is None and entry.data is None
+        if is_usual and entry.n and entry.attempt and entry.value and 0 <= entry.at <= LATEST_TIME:
+            return (
+                f'{{"kind":"{entry.kind}","at":{entry.at!r},"n":{entry.n},'
+                f'"attempt":{entry.attempt}{VALUE_MARK}{entry.value}}}'
+            )
+    elif type(entry) is Command and entry.n and entry.until is None and entry.undoes is None:
+        line = f'{{"kind":"{entry.kind}","n":{entry.n}'
+        if entry.name is not None:
+            line += f',"name":{to_json(entry.name)}'
+        if entry.args is not None:
+            line += f',"args":{to_json(entry.args)}'
+        if entry.key is not None:
+            line += f',"key":{to_json(entry.key)}'
+        if entry.handling is None:
+            return line + "}"
     fields = fields_of(entry)
     value = fields.pop("value", None)
     head = to_json(fields)

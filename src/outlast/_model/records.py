@@ -5,10 +5,12 @@ import sys
 from types import MemberDescriptorType
 from typing import Any
 
+_read = object.__getattribute__
+
 
 def is_model(cls: type) -> bool:
     """Whether `cls` is a pydantic model."""
-    return _inherits(cls, "pydantic.main", "BaseModel")
+    return type(cls) is not type and _inherits(cls, "pydantic.main", "BaseModel")
 
 
 def is_secret(cls: type) -> bool:
@@ -52,6 +54,20 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return fields
 
 
+def plain_fields_of(value: object) -> dict[str, Any] | None:
+    """The `__dict__` itself, of a model that holds its declared fields and nothing else."""
+    cls = type(value)
+    if not is_model(cls):
+        return None
+    try:
+        stored: dict[str, Any] = _read(value, "__dict__")
+        if _read(value, "__pydantic_extra__") or _read(value, "__pydantic_private__"):
+            return None
+    except AttributeError:
+        return None
+    return stored if stored.keys() == pydantic_fields(cls).keys() else None
+
+
 def extras_of(value: object) -> dict[str, Any]:
     """The undeclared fields of a model with `extra="allow"`."""
     return _mapping_at(value, "__pydantic_extra__") if is_model(type(value)) else {}
@@ -69,7 +85,7 @@ def attributes_of(value: object) -> dict[str, Any]:
 
 def _mapping_at(value: object, name: str) -> dict[str, Any]:
     try:
-        return object.__getattribute__(value, name) or {}
+        return _read(value, name) or {}
     except AttributeError:
         return {}
 

@@ -14,6 +14,7 @@ from outlast._model.records import (
     fields_of,
     is_model,
     is_secret,
+    plain_fields_of,
     private_attributes_of,
 )
 from outlast._model.refusals import Refusal, key_place, unstorable
@@ -26,11 +27,7 @@ _MISSING = object()
 
 def is_same(value: object, copy: object) -> bool:
     """Whether the two are the same, apart from the order of keys and set members."""
-    try:
-        check_same(value, copy, widen=False)
-    except Refusal:
-        return False
-    return True
+    return _is_plainly_same(value, copy) or _is_same_in_full(value, copy)
 
 
 def check_same(value: Any, copy: Any, *, widen: bool) -> None:
@@ -38,6 +35,45 @@ def check_same(value: Any, copy: Any, *, widen: bool) -> None:
 
     With `widen`, an int may have become an equal float, and a `Counter` or the like a dict.
     """
+    if not _is_plainly_same(value, copy):
+        _check(value, copy, widen)
+
+
+def _is_plainly_same(value: Any, copy: Any) -> bool:
+    """A quick look that knows the usual kinds well. False decides nothing."""
+    kind = type(value)
+    if kind is not type(copy):
+        return False
+    if kind is not list:
+        if kind is not dict:
+            if (fields := plain_fields_of(value)) is None:
+                return _is_same_in_full(value, copy)
+            value, copy = fields, plain_fields_of(copy)
+            if copy is None or [*value] != [*copy]:
+                return False
+        elif not _is_plainly_same([*value], [*copy]):
+            return False
+        value, copy = value.values(), copy.values()
+    if len(value) != len(copy):
+        return False
+    for part, twin in zip(value, copy):  # noqa: B905
+        if (kind := type(part)) in _EQUAL_IS_SAME:
+            if kind is not type(twin) or part != twin:
+                return False
+        elif not _is_plainly_same(part, twin):
+            return False
+    return True
+
+
+def _is_same_in_full(value: Any, copy: Any) -> bool:
+    try:
+        _check(value, copy, False)
+    except Refusal:
+        return False
+    return True
+
+
+def _check(value: Any, copy: Any, widen: bool) -> None:
     kind = type(value)
     if kind is not type(copy) and not _may_become(value, copy, widen):
         raise Refusal(f"is of type {kind.__name__} but would come back as {type(copy).__name__}")
@@ -83,7 +119,7 @@ def _check_items(items: Collection[Any], copies: Collection[Any], widen: bool) -
         raise Refusal(f"has {len(items)} items but would come back with {len(copies)}")
     for index, (item, copy) in enumerate(zip(items, copies, strict=True)):
         try:
-            check_same(item, copy, widen=widen)
+            _check(item, copy, widen)
         except Refusal as refusal:
             refusal.inside(f"[{index}]")
             raise
@@ -94,7 +130,7 @@ def _check_entries(entries: dict[Any, Any], copies: dict[Any, Any], widen: bool)
         try:
             if twin is _MISSING:
                 raise Refusal("would be lost, or come back under another key")
-            check_same(entries[key], copies[twin], widen=widen)
+            _check(entries[key], copies[twin], widen)
         except Refusal as refusal:
             refusal.inside(key_place(key))
             raise
@@ -119,7 +155,7 @@ def _matches(key: object, copy: object, widen: bool) -> bool:
     if type(key) is str and type(copy) is str:
         return key == copy
     try:
-        check_same(key, copy, widen=widen)
+        _check(key, copy, widen)
     except Refusal:
         return False
     return True

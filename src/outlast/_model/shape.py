@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from outlast._model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES
-from outlast._model.records import extras_of, fields_of
+from outlast._model.records import extras_of, fields_of, plain_fields_of
 from outlast._model.refusals import Refusal, TooLarge, key_place, require_room
 
 _LEAST_BYTES: dict[type, int] = {
@@ -22,6 +22,7 @@ _LEAST_BYTES: dict[type, int] = {
     timedelta: 3,
     UUID: 38,
 }
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
 _OPEN = (-1, -1)
 
 
@@ -85,7 +86,8 @@ def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[
                 refusal.inside(_place_in(contents, part))
                 raise
             size += part_size + 1
-            height = max(height, part_height)
+            if part_height > height:
+                height = part_height
         if size > MAX_PAYLOAD_BYTES:
             require_room(size)
     seen[id(value)] = size, height + 1
@@ -94,8 +96,10 @@ def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[
 
 def _contents(value: Any) -> Any:
     """A dict or a sized iterable of what `value` holds; `None` if it is no container."""
-    if type(value) is dict or isinstance(value, list | tuple | set | frozenset | deque):
+    if type(value) is dict or isinstance(value, _COLLECTIONS):
         return value
+    if (fields := plain_fields_of(value)) is not None:
+        return fields
     fields = fields_of(value)
     if fields is not None:
         return fields | extras_of(value)

@@ -23,7 +23,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from outlast._model.masking import serialized_fields
-from outlast._model.records import attributes_of, extras_of, fields_of
+from outlast._model.records import attributes_of, extras_of, fields_of, is_model, plain_fields_of
 from outlast._model.tagged import is_unicode
 
 MARK = "$"
@@ -95,6 +95,9 @@ class Sketcher:
             return self._set(value, depth)
         if kind in _MAPPINGS:
             return self._mapping(value, depth)
+        plain = plain_fields_of(value)
+        if plain is not None and not serialized_fields(kind, tuple(plain)):
+            return self._mapping(plain, depth)
         fields, extras = fields_of(value) or {}, extras_of(value)
         for name in serialized_fields(kind, tuple(fields)):
             fields[name] = _Masked()
@@ -128,15 +131,17 @@ class Sketcher:
         labels = self._labels(entries) if len(entries) <= _MAX_DIGESTED_ITEMS else None
         if labels is None:
             return {MORE: len(entries)}
-        uses = Counter(labels)
-        chosen = sorted(
-            (pair for pair in zip(labels, entries.values(), strict=True) if uses[pair[0]] == 1),
-            key=lambda pair: pair[0],
-        )[: min(_MAX_ENTRIES, self._nodes_left)]
+        labelled = dict(zip(labels, entries.values(), strict=True))
+        if len(labelled) < len(labels):
+            labelled = {label: labelled[label] for label, n in Counter(labels).items() if n == 1}
+        chosen = sorted(labelled)[: min(_MAX_ENTRIES, self._nodes_left)]
         self._nodes_left -= len(chosen)
         sketch: dict[str, Any] = {}
-        for label, item in chosen:
-            self.place(sketch, label, item, depth)
+        for label in chosen:
+            if is_plain(item := labelled[label]):
+                sketch[label] = item
+            else:
+                self.place(sketch, label, item, depth)
         if len(chosen) < len(entries):
             sketch[MORE] = len(entries) - len(chosen)
         return sketch
@@ -148,8 +153,9 @@ class Sketcher:
                 return None
         labels = []
         for key in keys:
-            leaf = _leaf(key, _MAX_DIGESTED_CHARS_PER_ITEM)
-            if type(leaf) is str and not leaf.startswith(MARK):
+            is_short = type(key) is str and len(key) <= MAX_PLAIN_CHARS and key.isascii()
+            leaf = key if is_short else _leaf(key, _MAX_DIGESTED_CHARS_PER_ITEM)
+            if type(leaf) is str and leaf[:1] != MARK:
                 labels.append(leaf)
             elif (token := self._token(key)) is not None:
                 labels.append(f"{MARK}[{_shorten(token, len(token))}]")
@@ -171,8 +177,12 @@ class Sketcher:
         self._tokens_left -= sum(len(item) or 1 if _is_small_tuple(item) else 1 for item in items)
         if self._tokens_left < 0:
             return None
-        tokens = [self._token(item) for item in items]
-        return None if None in tokens else cast(list[str], tokens)
+        tokens = []
+        for item in items:
+            if (token := self._token(item)) is None:
+                return None
+            tokens.append(token)
+        return tokens
 
     def _token(self, value: Any, depth: int = 0) -> str | None:
         """Text for a leaf or a small tuple of leaves; `None` for what may gain a field."""
@@ -185,6 +195,16 @@ class Sketcher:
         if type(leaf) is float and leaf.is_integer() and abs(leaf) < 2**MAX_PLAIN_INT_BITS:
             leaf = int(leaf)
         return leaf[MARK] if type(leaf) is dict else ascii(leaf)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is, at a glance, its own sketch."""
+    kind = type(value)
+    if kind is str:
+        return len(value) <= MAX_PLAIN_CHARS and bool(value.isascii())
+    if kind is int:
+        return bool(value.bit_length() <= MAX_PLAIN_INT_BITS)
+    return kind is bool or value is None or (kind is float and math.isfinite(value))
 
 
 def _leaf(value: Any, max_digested: int) -> Any:
@@ -204,7 +224,7 @@ def _leaf(value: Any, max_digested: int) -> Any:
         return value if math.isfinite(value) else {MARK: repr(value)}
     if kind is _Masked:
         return {MARK: LEFT_OUT}
-    if kind in _SEQUENCES or kind in _MAPPINGS or kind in _SETS:
+    if kind in _SEQUENCES or kind in _MAPPINGS or kind in _SETS or is_model(kind):
         return _NOT_A_LEAF
     if (text := _text_of(value, max_digested)) is not None:
         return {MARK: text}

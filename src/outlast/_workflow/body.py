@@ -101,7 +101,7 @@ class Body:
     @property
     def is_running(self) -> bool:
         """Whether the caller is the body's own code."""
-        return asyncio._get_running_loop() is self.loop.aio
+        return asyncio._get_running_loop() is self.loop
 
     @property
     def replay_cost(self) -> int:
@@ -171,7 +171,7 @@ class Body:
         # Only now that the turn counts: a step in flight must not learn of one that does not.
         if self._withdrawn:
             self._give_up_withdrawn()
-        return [] if recorded is not None else [*self._markers, *(c.command() for c in calls)]
+        return [] if recorded is not None else [*self._markers, *map(Call.command, calls)]
 
     def close(self) -> None:
         if self.loop.unwinding:
@@ -180,6 +180,9 @@ class Body:
         for coroutine in self.unstarted.values():
             coroutine.close()
         self.unstarted.clear()
+        # With no cycles left it is freed at once, and costs the garbage collector nothing.
+        self.loop.let_go()
+        self.closing.let_go()
 
     def unread(self) -> list[Event]:
         """What the next generation must be fed."""
@@ -400,7 +403,7 @@ class Body:
     async def perform(self, call: Call, after_s: float | None = None) -> Any:
         """Issue a step or a timer, and wait for its event."""
         await self.issue(call, after_s)
-        call.future = asyncio.Future(loop=self.loop.aio)
+        call.future = asyncio.Future(loop=self.loop)
         try:
             return await call.future
         except asyncio.CancelledError as error:
@@ -414,7 +417,7 @@ class Body:
     async def issue(self, call: Call, after_s: float | None = None) -> None:
         if self.loop.unwinding:
             # Wait for the next round: raising at once would let a retry loop spin for ever.
-            await asyncio.Future(loop=self.loop.aio)
+            await asyncio.Future(loop=self.loop)
             raise Unloaded
         self.unstarted.pop(call, None)
         if (after_s := call.timeout_s if after_s is None else after_s) is not None:

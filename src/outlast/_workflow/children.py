@@ -133,7 +133,7 @@ class _Inbox:
 
     async def next(self) -> ChildCall:
         while not self._calls:
-            self._future = asyncio.Future(loop=self._body.loop.aio)
+            self._future = asyncio.Future(loop=self._body.loop)
             await self._future
         return self._calls.popleft()
 

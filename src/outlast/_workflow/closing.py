@@ -65,6 +65,9 @@ class Closing:
     def start(self, run: Callable[[], Awaitable[object]]) -> None:
         self._main = self._body.loop.create_task(self._run(run), context=self._body.new_context())
 
+    def let_go(self) -> None:
+        del self._body
+
     def stop(self, cause: str) -> None:
         """Deliver a "cancel" or a "timeout"."""
         self.cancel_requested |= cause == "cancel"

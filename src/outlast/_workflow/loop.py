@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from outlast._model.errors import WorkflowCodeError
 from outlast._workflow import ordering
@@ -13,7 +13,7 @@ from outlast._workflow import ordering
 MAX_CALLBACKS_PER_TURN = 5_000_000
 
 if TYPE_CHECKING:
-    _LoopBase = object  # the type stubs would demand every I/O method
+    _LoopBase = Any  # the type stubs would demand every I/O method
 else:
     _LoopBase = asyncio.AbstractEventLoop
 
@@ -45,7 +45,7 @@ class Callback:
         return self._when
 
 
-class BodyLoop(_LoopBase):
+class BodyLoop(_LoopBase):  # type: ignore[misc]
     """Runs callbacks first in, first out, and hands its timers to the body as commands."""
 
     def __init__(
@@ -57,7 +57,6 @@ class BodyLoop(_LoopBase):
         self.ranks = ordering.ranks_below(0)  # for what is made outside any task
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self.unwinding = False
-        self.aio = cast(asyncio.AbstractEventLoop, self)
         self._start_timer = start_timer
         self._report = report
         self._ready: deque[Callback] = deque()
@@ -70,7 +69,7 @@ class BodyLoop(_LoopBase):
         """Run until nothing is ready. Call it from a plain callback, never from inside a task."""
         host = asyncio._get_running_loop()
         hooks = sys.get_asyncgen_hooks()
-        asyncio._set_running_loop(self.aio)
+        asyncio._set_running_loop(self)
         sys.set_asyncgen_hooks(self._hold_generator, _leave_generator)
         ready = self._ready
         try:
@@ -94,6 +93,14 @@ class BodyLoop(_LoopBase):
     @property
     def has_ready(self) -> bool:
         return bool(self._ready)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.tasks or self._generators or self._ready)
+
+    def let_go(self) -> None:
+        """Of its body, which has been unwound."""
+        self._start_timer = self._report = _do_nothing
 
     def forget_ready(self) -> None:
         self._ready.clear()
@@ -168,8 +175,8 @@ class BodyLoop(_LoopBase):
         elif code is ordering.WRAP_FUTURE:
             _refuse("threads", "asyncio.wrap_future")
         if caller.f_globals.get("__package__") == "asyncio" and code is not ordering.SHIELD:
-            return asyncio.Future(loop=self.aio)  # asyncio's own, which never gets into a set
-        return ordering.RankedFuture(next(self._current_ranks()), self.aio)
+            return asyncio.Future(loop=self)  # asyncio's own, which never gets into a set
+        return ordering.RankedFuture(next(self._current_ranks()), self)
 
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:
         if coro not in self._made_in_order:
@@ -202,10 +209,10 @@ class BodyLoop(_LoopBase):
         return task
 
     def _current_ranks(self) -> Iterator[int]:
-        task = asyncio.current_task(self.aio)
+        task = asyncio.current_task(self)
         return (
             task.child_ranks
-            if isinstance(task, ordering.RankedTask) and task.get_loop() is self.aio
+            if isinstance(task, ordering.RankedTask) and task.get_loop() is self
             else self.ranks
         )
 
@@ -223,6 +230,10 @@ class BodyLoop(_LoopBase):
 
     def is_closed(self) -> bool:
         return False
+
+
+def _do_nothing(*_arguments: object) -> None:
+    pass
 
 
 def _leave_generator(generator: AsyncGenerator[Any, Any]) -> None:

@@ -113,7 +113,7 @@ async def receive_event(body: "Body", call: EventWait, codec: Codec) -> Any:
 
 
 async def _next_news(body: "Body", call: Call, what: str) -> Any:
-    call.future = asyncio.Future(loop=body.loop.aio)
+    call.future = asyncio.Future(loop=body.loop)
     try:
         if news := await call.future:
             return news

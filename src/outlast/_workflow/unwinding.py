@@ -24,6 +24,8 @@ class Unloaded(BaseException):
 
 def unwind(loop: BodyLoop) -> None:
     loop.unwinding = True
+    if loop.is_empty:
+        return
     unstarted = [each for task in loop.tasks for each in _kept_for_later(task)]
     for _ in range(_ROUNDS):
         if loop.tasks:
@@ -50,7 +52,7 @@ def _interrupt_tasks(loop: BodyLoop) -> None:
     # Newest first, so that a task is unwound before its task group can cancel it.
     for task in reversed(list(loop.tasks)):
         awaited = getattr(task, "_fut_waiter", None)
-        if awaited is None or awaited.get_loop() is not loop.aio:
+        if awaited is None or awaited.get_loop() is not loop:
             task.cancel()
         elif not awaited.done() and not isinstance(awaited, asyncio.Task):
             awaited.set_exception(Unloaded())
@@ -84,7 +86,7 @@ def _destroy_tasks(loop: BodyLoop) -> None:
             # A coroutine that will not close is resumed once more when it is freed. That has to
             # happen here, and the only way to make a task let go of it is to give it another.
             nothing = _nothing()
-            asyncio.Task.__init__(task, nothing, loop=loop.aio, context=Context())
+            asyncio.Task.__init__(task, nothing, loop=loop, context=Context())
             nothing.close()
             loop.forget_ready()
 

@@ -73,7 +73,11 @@ class WorkerRecord:
 
 @dataclass(slots=True, kw_only=True)
 class Start:
-    """Create a pending run. The outcome is `APPLIED`, or the `StoredRun` that has the id."""
+    """Create a pending run. The outcome is `APPLIED`, or the `StoredRun` that has the id.
+
+    With `first`, the sender has the run at once, as by a claim, and that write is applied to it.
+    A sender that is not a registered worker gets `STALE`, and creates nothing.
+    """
 
     run_id: str
     workflow: str
@@ -88,6 +92,19 @@ class Start:
     parent: str | None = None
     follower: Follower | None = None
     detached: bool = False
+    first: "Advance | None" = None
+
+    def with_first(self, first: "Advance") -> "Start":
+        """Of a start that is due at once and has no past."""
+        return Start(
+            run_id=self.run_id,
+            workflow=self.workflow,
+            version=self.version,
+            input=self.input,
+            priority=self.priority,
+            tags=self.tags,
+            first=first,
+        )
 
 
 @dataclass(slots=True)
@@ -314,7 +331,7 @@ class Batch:
 
 
 class WouldWait(Exception):
-    """A batch that may not wait met a lock. Nothing was written."""
+    """A call that may not block would have had to. If it was `commit`, nothing was written."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -340,6 +357,18 @@ class Committed:
     outcomes: list[Outcome]
     claimed: Claimed | None = None
     news: News = field(default_factory=News)
+
+
+class Sent(Protocol):
+    """A batch on its way to a server. It is over once a method has given `Committed`."""
+
+    socket: int  # readable when there is news
+
+    def poll(self) -> Committed | None:
+        """None while there is no answer. It never blocks: `WouldWait` asks for `finish`."""
+
+    def finish(self) -> Committed:
+        """Go on as `StateStore.commit` would."""
 
 
 # Reads
@@ -394,6 +423,10 @@ class StateStore(ABC):
     @abstractmethod
     def commit(self, batch: Batch) -> Committed:
         """Apply a batch atomically. It is durable on return."""
+
+    def send(self, batch: Batch) -> Sent | None:
+        """Begin to commit a small batch without blocking, which spares it a thread, or decline."""
+        return None
 
     @abstractmethod
     def heartbeat(self, worker_id: str, lease_s: float) -> bool:

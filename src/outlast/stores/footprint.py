@@ -28,6 +28,8 @@ def topics_in(writes: Sequence[Write]) -> Iterator[str]:
             yield singletons.topic_of(write.singleton)
         if isinstance(write, Advance | Restart):
             yield from topics_in(write.then)
+        elif isinstance(write, Start) and write.first is not None:
+            yield from topics_in([write.first])
 
 
 def runs_in(writes: Sequence[Write]) -> Iterator[tuple[str, str | None]]:
@@ -39,13 +41,18 @@ def runs_in(writes: Sequence[Write]) -> Iterator[tuple[str, str | None]]:
         if isinstance(write, Edit | Join | Leave):
             continue
         yield write.run_id, None
-        if isinstance(write, Advance | Restart):
+        if isinstance(write, Advance | Restart) and write.then:
             yield from runs_in(write.then)
         if isinstance(write, Advance):
-            yield from ((write.run_id, letter.id) for letter in write.letters)
-            yield from ((run_id, None) for run_id in write.tells)
-        elif isinstance(write, Start) and write.follower is not None:
-            yield write.follower.run_id, None
+            for letter in write.letters:
+                yield write.run_id, letter.id
+            for run_id in write.tells:
+                yield run_id, None
+        elif isinstance(write, Start):
+            if write.follower is not None:
+                yield write.follower.run_id, None
+            if write.first is not None:
+                yield from runs_in(write.first.then)
         elif isinstance(write, Send):
             yield write.run_id, write.letter.id
         elif isinstance(write, Cancel | Restart):

@@ -7,6 +7,7 @@ fixed number of statements.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from outlast._model.detail import cancelled_record, failed_detail
 from outlast._model.errors import StoreError
@@ -89,6 +90,8 @@ class Plan(Draft):
     # Beginnings
 
     def _start(self, write: Start) -> Verdict:
+        if write.first is not None and not self._sender_is_registered:
+            return Verdict.STALE
         head = Head(
             self._tables.next_key(),
             write.run_id,
@@ -110,6 +113,9 @@ class Plan(Draft):
             self._add_page(head, number, page)
         for letter in write.letters:
             self._post(head, letter)
+        if write.first is not None:
+            head.status, head.owner, head.epoch = Status.RUNNING, self._sender, 1
+            return self._advance(head, write.first)
         self._wake(head, write.wake_at if write.wake_at is not None else self.now)
         if write.singleton is not None:
             self._queue_up(head, write.singleton)
@@ -118,6 +124,10 @@ class Plan(Draft):
         if awaiting is not None and self.status_of(awaiting.run_id) in TERMINAL:
             self._end_as_cancelled(head, with_children=False)
         return Verdict.APPLIED
+
+    @cached_property
+    def _sender_is_registered(self) -> bool:
+        return self._tables.is_registered(self._sender)
 
     def _restart(self, head: Head, write: Restart) -> Verdict:
         if self._is_known(head, write.id):

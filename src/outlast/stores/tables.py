@@ -70,5 +70,8 @@ class Tables(Protocol):
 
     def unfinished_children(self, run_id: str) -> Iterable[str]: ...
 
+    def is_registered(self, worker_id: str) -> bool:
+        """Asked only of the batch's sender, whom nobody may strike off before it has committed."""
+
     def next_key(self) -> int:
         """For a run that `heads` did not find."""

@@ -19,9 +19,12 @@ from outlast.stores.postgres.errors import (
     Refused,
     explain,
 )
+from outlast.stores.postgres.flights import Flight
+from outlast.stores.postgres.link import Link
 from outlast.stores.postgres.locks import StartAgain, Wanted
 from outlast.stores.postgres.pool import Pool
 from outlast.stores.postgres.schema import ID_INDEX, name_of
+from outlast.stores.postgres.shortcuts import Shortcut, Shortcuts
 from outlast.stores.postgres.statements import Row, Statement
 from outlast.stores.postgres.tables import PostgresTables
 from outlast.stores.postgres.transaction import Transaction, milliseconds
@@ -55,6 +58,7 @@ class Batches:
         self.workers = Workers(clock, pool.life_lock)
         self.announce = announce
         self.bookmarks = Bookmarks()
+        self._shortcuts = Shortcuts(clock, announce)
         self._leases_s: dict[str, float] = {}
         self._impatient_until = 0.0
 
@@ -70,11 +74,23 @@ class Batches:
         return _ID_WAIT_AGAIN_S if time.monotonic() < self._impatient_until else _ID_WAIT_S
 
     def commit(self, batch: Batch) -> Committed:
-        appends, wanted = writes.appends_in(batch), Wanted()
+        if (shortcut := self._shortcuts.find(batch)) is None:
+            return self._commit_in_two_trips(batch)
+        return self._fly(batch, shortcut, self.pool.take()).finish()
+
+    def send(self, batch: Batch) -> Flight | None:
+        shortcut = self._shortcuts.find(batch)
+        if shortcut is None or (link := self.pool.take_at_rest()) is None:
+            return None
+        return self._fly(batch, shortcut, link)
+
+    def _fly(self, batch: Batch, shortcut: Shortcut, link: Link) -> Flight:
+        return Flight(self.pool, link, shortcut, lambda: self._commit_in_two_trips(batch))
+
+    def _commit_in_two_trips(self, batch: Batch) -> Committed:
+        wanted = Wanted()
 
         def attempt(transaction: Transaction) -> Committed:
-            if appends:
-                return Committed(writes.append(transaction, batch, appends))
             return _Attempt(self, transaction, batch, wanted).commit()
 
         for write in batch.writes:
@@ -124,7 +140,7 @@ class _Attempt:
         transaction.begin()
         sender_lock = transaction.link.address.lock_key("sender", sender)
         transaction.queue(_OPEN, sender_lock, milliseconds(batches.lease_s(sender)))
-        self._tables = PostgresTables(transaction, batch.namespace, batch.writes, wanted)
+        self._tables = PostgresTables(transaction, batch.namespace, batch.writes, wanted, sender)
         self._leaves = any(isinstance(write, Leave) for write in batch.writes)
         audits = claim is not None and claim.holding is not None
         owned = freeing.owned_by(transaction, [sender]) if audits or self._leaves else []

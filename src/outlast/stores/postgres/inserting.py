@@ -1,8 +1,8 @@
 """`insert`: a run that is started by the caller's own transaction, on their connection."""
 
 import contextlib
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Awaitable, Iterator
+from typing import Any
 
 import psycopg
 from psycopg.rows import tuple_row
@@ -24,7 +24,7 @@ from outlast.stores.postgres.schema import NAME, name_of
 from outlast.stores.postgres.statements import Row, command, restored
 from outlast.stores.postgres.tables import NEXT_KEY
 from outlast.stores.postgres.transaction import DURABLY
-from outlast.stores.tables import Head
+from outlast.stores.postgres.unread import UnreadTables
 
 _IDLE = psycopg.pq.TransactionStatus.IDLE
 
@@ -43,33 +43,6 @@ _INSERT = command(
 )
 
 
-class _NoNotes:
-    def _refuse(self, *args: object, **options: object) -> NoReturn:
-        raise InvalidOptionError(
-            "A singleton's run cannot be started in your transaction. Leave out connection=."
-        )
-
-    get = scan = put = remove = _refuse
-
-
-class _NoTables:
-    """A plain start reads nothing but whether its id is taken, and the insert finds that out."""
-
-    notes = _NoNotes()
-
-    def heads(self, run_ids: Sequence[str]) -> Iterable[Head]:
-        return ()
-
-    def known_letters(self, letters: Sequence[tuple[int, str]]) -> Iterable[tuple[int, str]]:
-        return ()
-
-    def unfinished_children(self, run_id: str) -> Iterable[str]:
-        return ()
-
-    def next_key(self) -> int:
-        return 0
-
-
 def insert(
     connection: Any, address: Address, namespace: str, start: Start, now: float
 ) -> Outcome | Awaitable[Outcome]:
@@ -80,7 +53,7 @@ def insert(
             "AsyncConnection. From SQLAlchemy, give connection.connection.driver_connection. From "
             "Django, give django.db.connection.connection, inside transaction.atomic()."
         )
-    plan = Plan(Batch(namespace, "", [start]), _NoTables(), now)
+    plan = Plan(Batch(namespace, "", [start]), UnreadTables(), now)
     ids, bodies = [each for _, each in plan.mail], [body for _, body in plan.mail.values()]
     owned = (start.input, list(start.pages), ids, bodies, address.channel)
     insertion = _INSERT.with_values(address.schema, [*writes.new_runs(plan, namespace), *owned])

@@ -61,6 +61,9 @@ class Link:
         self._selector.register(self.socket, selectors.EVENT_READ)
         self._loader = Transformer(self.connection)
         self._prepared: set[Statement] = set()
+        self._expected: list[Call | Statement] = []
+        self._results: list[pq.abc.PGresult] = []
+        self._is_cut_short = False
         _open_links.add(self)
         try:
             [(backend, is_linux)] = self.ask(_BACKEND)
@@ -88,6 +91,11 @@ class Link:
 
     def exchange(self, calls: Sequence[Call]) -> None:
         """One round trip. Raises `Refused` or `Lost`."""
+        self.send(calls)
+        self.receive()
+
+    def send(self, calls: Sequence[Call]) -> None:
+        """It does not block. What the socket has no room for goes in `receive`."""
         schema = self.address.schema
         texts: list[str] = []
         expected: list[Call | Statement] = []
@@ -105,7 +113,29 @@ class Link:
         message = ";".join(texts).encode()
         if len(message) > _LARGEST_MESSAGE:
             raise Refused(TOO_LARGE, f"it has {len(message):,} bytes, which is too many")
-        for result, asked in zip(self._converse(message), expected, strict=False):
+        self._expected, self._results = expected, []
+        self.broken = True  # until the whole answer is in
+        try:
+            self._wire.send_query(message)
+        except psycopg.OperationalError as error:
+            raise Lost(str(error)) from None
+
+    def is_answered(self) -> bool:
+        """Whether `receive` would return or raise at once. It does not block."""
+        try:
+            self._wire.flush()
+            self._wire.consume_input()
+            return self._take_results()
+        except psycopg.OperationalError as error:
+            self._require_last_words(error)
+            self._is_cut_short = True
+            return True
+
+    def receive(self) -> None:
+        if not self._is_cut_short:
+            self._await_results()
+        results, expected, self._results, self._expected = self._results, self._expected, [], []
+        for result, asked in zip(results, expected, strict=False):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise self._fault(result, asked.statement if isinstance(asked, Call) else asked)
             if not isinstance(asked, Call):
@@ -130,27 +160,31 @@ class Link:
         _open_links.discard(self)
         psycopg.Connection.close(self.connection)
 
-    def _converse(self, message: bytes) -> list[pq.abc.PGresult]:
+    def _await_results(self) -> None:
         wire = self._wire
-        results: list[pq.abc.PGresult] = []
-        self.broken = True  # until the whole answer is in
         try:
-            wire.send_query(message)
             if wire.flush():
                 self._send_the_rest()
-            while True:
-                while wire.is_busy():
-                    self._wait()
-                    wire.consume_input()
-                if (result := wire.get_result()) is None:
-                    break
-                results.append(result)
+            while not self._take_results():
+                self._wait()
+                wire.consume_input()
         except psycopg.OperationalError as error:
-            if not results or results[-1].status != pq.ExecStatus.FATAL_ERROR:
-                raise Lost(str(error)) from None
+            self._require_last_words(error)
         else:
             self.broken = wire.status != pq.ConnStatus.OK
-        return results
+
+    def _take_results(self) -> bool:
+        """Whether they are all in."""
+        while not self._wire.is_busy():
+            if (result := self._wire.get_result()) is None:
+                return True
+            self._results.append(result)
+        return False
+
+    def _require_last_words(self, error: psycopg.OperationalError) -> None:
+        """A server that hangs up may first say why."""
+        if not self._results or self._results[-1].status != pq.ExecStatus.FATAL_ERROR:
+            raise Lost(str(error)) from None
 
     def _send_the_rest(self) -> None:
         self._selector.modify(self.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)

@@ -70,11 +70,14 @@ class Pool:
         try:
             return work(Transaction(link))
         except Lost:
-            self.contact.lost()
-            self._drop_those_at_rest()  # which went the same way, perhaps without a word
+            self.note_loss()
             raise
         finally:
-            self._give_back(link)
+            self.give_back(link)
+
+    def note_loss(self) -> None:
+        self.contact.lost()
+        self._drop_those_at_rest()  # which went the same way, perhaps without a word
 
     def connect(self) -> Link:
         """A connection that is the caller's to close.
@@ -123,20 +126,29 @@ class Pool:
         for link, _ in at_rest:
             hang_up(link)
 
+    def take(self) -> Link:
+        """For `give_back`. Raises a `StoreError`."""
+        try:
+            return self._take()
+        except (Refused, Lost) as error:
+            raise explain(error, self.address.where) from None
+
     def _take(self) -> Link:
+        return self.take_at_rest() or self.connect()
+
+    def take_at_rest(self) -> Link | None:
         while True:
             with self._lock:
                 if not self._at_rest:
-                    break
+                    return None
                 link, since = self._at_rest.pop()
             # A commit sent into a connection that is already dead would be in doubt for nothing.
             if time.monotonic() - since < _FRESH_FOR_S or not link.was_hung_up():
                 return link
             self.contact.lost()
             link.close()
-        return self.connect()
 
-    def _give_back(self, link: Link) -> None:
+    def give_back(self, link: Link) -> None:
         roll_back(link)
         with self._lock:
             if not (link.broken or self.closed.is_set()) and len(self._at_rest) < _MOST_AT_REST:

@@ -18,6 +18,7 @@ from outlast.stores.contract import (
     LoadedRun,
     Outcome,
     RunQuery,
+    Sent,
     Start,
     StateStore,
     StoredRun,
@@ -143,6 +144,13 @@ class PostgresStore(StateStore):
 
     def commit(self, batch: Batch) -> Committed:
         return self._opened().batches.commit(batch)
+
+    def send(self, batch: Batch) -> Sent | None:
+        # A subclass that has a `commit` of its own expects every batch there.
+        is_plain = getattr(self.commit, "__func__", None) is PostgresStore.commit
+        if not is_plain or self._parts is None or self._pid != os.getpid():
+            return None
+        return self._parts.batches.send(batch)
 
     def heartbeat(self, worker_id: str, lease_s: float) -> bool:
         workers = self._opened().batches.workers

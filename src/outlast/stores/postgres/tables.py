@@ -22,6 +22,7 @@ _KNOWN_LETTERS = Statement(
         LATERAL (SELECT key FROM @outlast_runs WHERE {NAME} = c.name LIMIT 1) r,
         LATERAL (SELECT run, id FROM @outlast_mail WHERE run = r.key AND id = c.letter LIMIT 1) m"""
 )
+_REGISTERED = Statement("SELECT id FROM @outlast_workers WHERE id = $1::text")
 _CHILDREN = Statement(
     f"""SELECT id FROM @outlast_runs
     WHERE namespace = $1::text AND parent = $2::text AND NOT {ENDED}"""
@@ -30,9 +31,14 @@ _CHILDREN = Statement(
 
 class PostgresTables:
     def __init__(
-        self, transaction: Transaction, namespace: str, writes: Sequence[Write], wanted: Wanted
+        self,
+        transaction: Transaction,
+        namespace: str,
+        writes: Sequence[Write],
+        wanted: Wanted,
+        sender: str | None = None,
     ) -> None:
-        """Send the transaction before a plan uses this."""
+        """Send the transaction before a plan uses this. It must hold the lock of any `sender`."""
         touched = [(name_of(namespace, run_id), letter) for run_id, letter in runs_in(writes)]
         wanted.topics.update(topics_in(writes))
         wanted.runs.update(name for name, _ in touched)
@@ -51,6 +57,8 @@ class PostgresTables:
         self._first_keys = transaction.queue(_KEYS, starts) if starts else []
         self._keys: deque[int] = deque()
         self._keys_used = 0
+        takes_runs = any(isinstance(each, Start) and each.first is not None for each in writes)
+        self._registered = transaction.queue(_REGISTERED, sender) if takes_runs else []
 
     def heads(self, run_ids: Sequence[str]) -> Iterable[Head]:
         heads = []
@@ -69,6 +77,9 @@ class PostgresTables:
     def unfinished_children(self, run_id: str) -> Iterable[str]:
         return [child for (child,) in self._transaction.ask(_CHILDREN, self._namespace, run_id)]
 
+    def is_registered(self, worker_id: str) -> bool:
+        return (worker_id,) in self._registered
+
     def next_key(self) -> int:
         if not self._keys:
             rows = self._first_keys or self._transaction.ask(_KEYS, self._keys_used + 1)
@@ -79,7 +90,10 @@ class PostgresTables:
 
 
 def _starts_in(writes: Sequence[Write]) -> int:
-    return sum(
-        _starts_in(write.then) if isinstance(write, Advance | Restart) else isinstance(write, Start)
-        for write in writes
-    )
+    count = 0
+    for write in writes:
+        if isinstance(write, Start):
+            count += 1 if write.first is None else 1 + _starts_in(write.first.then)
+        elif isinstance(write, Advance | Restart):
+            count += _starts_in(write.then)
+    return count

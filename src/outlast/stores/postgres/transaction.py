@@ -86,13 +86,25 @@ class Transaction:
 
     def only(self, statement: Statement, *values: object) -> list[Row]:
         """The whole transaction, where it is one statement."""
-        if not self.link.keeps_state:
-            self.begin()
+        self.begin_unless_implied()
         rows = self.queue(statement, *values)
-        if not self.link.keeps_state:
-            self.queue(COMMIT)
+        self._commit_unless_implied()
         self._send_to_commit()
         return rows
+
+    def begin_unless_implied(self) -> None:
+        """One message is one transaction, but behind a pooler the settings must go with it."""
+        if not self.link.keeps_state:
+            self.begin()
+
+    def send_off(self) -> None:
+        """Commit what followed `begin_unless_implied`, and leave the answer to the link."""
+        self._commit_unless_implied()
+        self.link.send(self._calls)
+
+    def _commit_unless_implied(self) -> None:
+        if not self.link.keeps_state:
+            self.queue(COMMIT)
 
     def _send_to_commit(self) -> None:
         try:

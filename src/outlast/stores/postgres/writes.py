@@ -1,13 +1,10 @@
-"""The statements that carry out a plan, and the shortcut for batches that need none."""
+"""The statements that carry out a plan."""
 
-from collections.abc import Sequence
-
-from outlast.stores.contract import Advance, Batch, Outcome, Verdict
 from outlast.stores.planning import Plan
 from outlast.stores.postgres import mailboxes
 from outlast.stores.postgres.clock import Clock, time_or
 from outlast.stores.postgres.locks import CHANGING
-from outlast.stores.postgres.schema import NAME, TOUCHED, name_of
+from outlast.stores.postgres.schema import TOUCHED
 from outlast.stores.postgres.statements import Statement, array, columns
 from outlast.stores.postgres.tables import PostgresTables
 from outlast.stores.postgres.transaction import Transaction, lock_timeout_ms, milliseconds
@@ -67,41 +64,6 @@ _DELETE_RUNS = Statement(
             FROM runs, unnest(runs.tags) given)))
     DELETE FROM @outlast_notes WHERE owner = ANY($2::text[]) AND namespace = $3::text"""
 )
-
-# The row is locked, or a page could land after a new owner has read the journal. The owner is
-# compared in a way that keeps the planner off its index.
-_APPEND_ONE = Statement(
-    f"""INSERT INTO @outlast_journal SELECT key, $4::bigint, $5::text FROM @outlast_runs
-    WHERE {NAME} = $2::text AND owner IS NOT DISTINCT FROM $1::text AND epoch = $3::bigint
-    FOR SHARE RETURNING true"""
-)
-_APPEND = Statement(
-    f"""WITH held AS (
-        SELECT r.key, c.* FROM unnest($2::text[], $3::bigint[], $4::bigint[], $5::text[])
-            AS c(name, epoch, page, entries),
-            LATERAL (
-                SELECT key FROM @outlast_runs WHERE {NAME} = c.name
-                AND owner IS NOT DISTINCT FROM $1::text AND epoch = c.epoch FOR SHARE) r
-    ), appended AS (INSERT INTO @outlast_journal SELECT key, page, entries FROM held)
-    SELECT name, epoch FROM held"""
-)
-
-
-def appends_in(batch: Batch) -> list[Advance]:
-    """The batch's writes, if it does nothing but add pages to journals."""
-    if batch.claim is not None:
-        return []
-    appends = [each for each in batch.writes if isinstance(each, Advance) and each.only_appends]
-    return appends if len(appends) == len(batch.writes) else []
-
-
-def append(transaction: Transaction, batch: Batch, appends: Sequence[Advance]) -> list[Outcome]:
-    rows = [(name_of(batch.namespace, a.run_id), a.epoch, a.page_number, a.page) for a in appends]
-    if len(rows) == 1:
-        appended = transaction.only(_APPEND_ONE, batch.sender, *rows[0])
-        return [Verdict.APPLIED if appended else Verdict.STALE]
-    held = set(transaction.only(_APPEND, batch.sender, *columns(sorted(rows))))
-    return [Verdict.APPLIED if row[:2] in held else Verdict.STALE for row in rows]
 
 
 def create_runs(transaction: Transaction, plan: Plan, namespace: str, patience_s: float) -> None:

@@ -74,6 +74,10 @@ _BLOCKED = f"""namespace = ? AND status = 'blocked' AND owner IS NULL
     AND EXISTS (SELECT 1 FROM json_each(?) w WHERE {_OF_WORKFLOW})"""
 
 
+def is_registered(db: sqlite3.Connection, worker_id: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM outlast_workers WHERE id = ?", (worker_id,)).fetchall())
+
+
 class Claims:
     """For one batch."""
 
@@ -85,7 +89,7 @@ class Claims:
 
     def claim(self, claim: Claim) -> Claimed:
         db, now, sender = self._db, self._now, self._batch.sender
-        if not db.execute("SELECT 1 FROM outlast_workers WHERE id = ?", (sender,)).fetchall():
+        if not is_registered(db, sender):
             return Claimed(as_of=now, registered=False)
         claimed = Claimed(as_of=now)
         if claim.holding is not None:

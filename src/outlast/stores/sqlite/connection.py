@@ -198,18 +198,19 @@ def _decode(raw: bytes) -> str:
         return raw.decode(errors="replace").replace("\ufffd", "\0")
 
 
-def execute_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Run a statement whose `{rows}` stands for a VALUES list.
+def execute_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> int:
+    """Run a statement whose `{rows}` stands for a VALUES list, and count the rows that it changes.
 
     `executemany` would give up the GIL for each row, and wait to get it back from a busy event
     loop. Lists come in a few fixed lengths, so that their statements stay prepared.
     """
-    done = 0
+    done = changed = 0
     for count in (256, 64, 16, 4, 1):
         while len(rows) - done >= count:
             values = list(chain.from_iterable(rows[done : done + count]))
-            db.execute(_with_rows(statement, count, len(rows[0])), values)
+            changed += db.execute(_with_rows(statement, count, len(rows[0])), values).rowcount
             done += count
+    return changed
 
 
 @cache

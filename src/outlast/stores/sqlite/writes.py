@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from outlast._model.errors import StoreError
 from outlast._model.journal import to_json
 from outlast._model.ties import read_ties
-from outlast.stores.contract import Advance, Batch, Committed, Start, Verdict, Write
+from outlast.stores.contract import Advance, Batch, Committed, Start, Verdict
 from outlast.stores.planning import Plan
+from outlast.stores.sqlite.claims import is_registered
 from outlast.stores.sqlite.connection import execute_rows
 from outlast.stores.sqlite.notes import SqliteNotes
 from outlast.stores.sqlite.reads import RUNS_BY_ID, SLOTS_OF_RUN, get_runs, status_from
@@ -28,9 +29,13 @@ _UPDATE_RUNS = """
         mail_consumed = column10, crashes = column11, detail = column12, result = column13,
         ties = column14
     FROM ({rows}) WHERE key = column1"""
-_APPEND = f"""
+_APPEND_ONE = f"""
     INSERT INTO outlast_journal SELECT key << {PAGE_BITS} | ?, ? FROM outlast_runs
     WHERE namespace = ? AND id = ? AND owner = ? AND epoch = ?"""
+_APPEND = f"""
+    INSERT INTO outlast_journal SELECT key << {PAGE_BITS} | column1, column2
+    FROM ({{rows}}) CROSS JOIN outlast_runs INDEXED BY outlast_runs_id
+    ON namespace = column3 AND id = column4 AND owner = column5 AND epoch = column6"""
 # A consumed letter's id stays for the run's life, so that a copy still counts once.
 _CONSUME_MAIL = """
     UPDATE outlast_mail SET body = NULL WHERE rowid IN (
@@ -79,6 +84,9 @@ class _Tables:
             WHERE namespace = ? AND parent = ? AND NOT {ENDED}"""
         return [child for (child,) in self._db.execute(statement, (self._namespace, run_id))]
 
+    def is_registered(self, worker_id: str) -> bool:
+        return is_registered(self._db, worker_id)
+
     def next_key(self) -> int:
         if self._last_key is None:
             (highest,) = self._db.execute("SELECT max(key) FROM outlast_runs").fetchone()
@@ -90,7 +98,7 @@ class _Tables:
 def apply_writes(db: sqlite3.Connection, batch: Batch, now: float) -> Committed:
     """Writes about workers, and the claim, are left to the caller."""
     writes = batch.writes
-    if not writes or (len(writes) == 1 and _appended_alone(db, batch, writes[0])):
+    if not writes or _appended(db, batch):
         return Committed([Verdict.APPLIED] * len(writes))
     plan = Plan(batch, _Tables(db, batch.namespace), now)
     _carry_out(db, plan, batch.namespace, now)
@@ -107,12 +115,24 @@ def apply_writes(db: sqlite3.Connection, batch: Batch, now: float) -> Committed:
     return Committed(outcomes, news=plan.news(with_ready=batch.report_ready))
 
 
-def _appended_alone(db: sqlite3.Connection, batch: Batch, write: Write) -> bool:
-    """The shortcut for one sequential step, which changes nothing in its run's row."""
-    if not isinstance(write, Advance) or not write.only_appends or write.page_number >> PAGE_BITS:
-        return False
-    fence = (batch.namespace, write.run_id, batch.sender, write.epoch)
-    return db.execute(_APPEND, (write.page_number, write.page, *fence)).rowcount == 1
+def _appended(db: sqlite3.Connection, batch: Batch) -> bool:
+    """The shortcut for sequential steps, which change nothing in their runs' rows. All or none."""
+    pages = []
+    for write in batch.writes:
+        if (
+            not (isinstance(write, Advance) and write.only_appends)
+            or write.page_number >> PAGE_BITS
+        ):
+            return False
+        fence = (batch.namespace, write.run_id, batch.sender, write.epoch)
+        pages.append((write.page_number, write.page, *fence))
+    if len(pages) == 1:
+        return db.execute(_APPEND_ONE, pages[0]).rowcount == 1
+    db.execute("SAVEPOINT outlast_append")
+    if not (is_whole := execute_rows(db, _APPEND, pages) == len(pages)):
+        db.execute("ROLLBACK TO outlast_append")
+    db.execute("RELEASE outlast_append")
+    return is_whole
 
 
 def _carry_out(db: sqlite3.Connection, plan: Plan, namespace: str, now: float) -> None:
