@@ -258,6 +258,13 @@ class ServesStrangers(Broken):
         return replace(committed, claimed=super().commit(replace(batch, writes=[join])).claimed)
 
 
+class DropsFirstWrites(Broken):
+    """Ignores the `first` of a start"""
+
+    def on_start(self, write):
+        return replace(write, first=None)
+
+
 class BlockedIsSuspended(Broken):
     """Stores a blocked run as suspended"""
 

@@ -12,8 +12,10 @@ import weakref
 
 import pytest
 
-from outlast import Engine, workflow
-from tests.support.engines import DAY, double, listening, on_postgres, reaches, sql
+from outlast import Engine, Status, workflow
+from outlast.stores import SqliteStore
+from outlast.stores.contract import Advance, Batch, Join, Start, Summary
+from tests.support.engines import DAY, NoPolls, double, listening, on_postgres, reaches, sql
 from tests.support.waiting import until
 
 
@@ -32,11 +34,61 @@ def writing(batches):
 
 
 async def test_a_sequential_step_costs_one_commit_and_no_reading_back(store):
-    async with Engine(store, workflows=[chain]) as engine:
+    async with Engine(store, workflows=[chain], _runtime=NoPolls()) as engine:
         store.batches.clear()
         await engine.run(chain, 100)
-        # The start, the first command, and then each result with the next command.
-        assert (len(writing(store.batches)), store.loads) == (2 + 100, 0)
+        # The start with the first command, and then each result with the next command.
+        assert (len(writing(store.batches)), store.loads) == (1 + 100, 0)
+        assert not any(batch.claim and not batch.claim.reap for batch in store.batches)
+
+
+async def test_a_run_that_begins_by_waiting_costs_one_commit(store):
+    async with Engine(store, workflows=[listening], _runtime=NoPolls()) as engine:
+        store.batches.clear()
+        run = await engine.start(listening)
+        assert await run.status() == "suspended"
+        assert len(writing(store.batches)) == 1
+
+
+@pytest.mark.usefixtures("small_heap")
+async def test_finished_runs_leave_the_garbage_collector_nothing():
+    async with Engine("memory://", workflows=[chain]) as engine:
+        await engine.run(chain, 3)
+        gc.collect()
+        gc.disable()
+        try:
+            await asyncio.gather(*(engine.run(chain, 3) for _ in range(200)))
+            assert gc.collect() < 200
+        finally:
+            gc.enable()
+
+
+@pytest.mark.parametrize("work", ["start", "append", "finish"])
+def test_sqlite_writes_a_batch_of_256_in_as_many_statements_as_one_of_4(work):
+    def statements(size):
+        def write_all(make):
+            seen.clear()
+            store.commit(Batch("here", "a", [make(str(n)) for n in range(size)]))
+            return len(seen)
+
+        def start(run_id):
+            first = Advance(run_id=run_id, epoch=1, page="1")
+            return Start(run_id=run_id, workflow="job", version="1", input="1", first=first)
+
+        seen, done = [], Summary(Status.COMPLETED, "1")
+        with contextlib.closing(SqliteStore()) as store:
+            store.open()
+            store.commit(Batch("here", "a", [Join((), (), 30)]))
+            store._writer.run(lambda db: db.set_trace_callback(seen.append))
+            return {
+                "start": write_all(start),
+                "append": write_all(
+                    lambda id: Advance(run_id=id, epoch=1, page="2", page_number=1)
+                ),
+                "finish": write_all(lambda id: Advance(run_id=id, epoch=1, summary=done)),
+            }[work]
+
+    assert statements(256) == statements(4) <= {"start": 8, "append": 5, "finish": 4}[work]
 
 
 async def test_many_runs_share_their_commits(store):

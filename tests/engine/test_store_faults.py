@@ -23,6 +23,7 @@ from tests.support.faulty_store import (
     FAULTS,
     UNKNOWN_OUTCOMES,
     FaultyStore,
+    advances_in,
     holds_a_result,
     pages_in,
 )
@@ -35,7 +36,7 @@ def holds(kind):
 
 
 def puts_a_run_away(batch):
-    return any(isinstance(write, Advance) and write.release for write in batch.writes)
+    return any(write.release for write in advances_in(batch))
 
 
 def counted_chain(calls):

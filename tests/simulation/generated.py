@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from outlast import (
     InvalidOptionError,
     Limit,
+    OutlastError,
     RunFinishedError,
     RunStateError,
     current_step,
@@ -296,7 +297,10 @@ async def scenario(t):
 
 async def see_to(t, author, run_id, laps):
     """Start a run and meddle with it. Gives whether it was retried."""
-    await t.engine.start(random.choice(author.workflows), {"laps": laps, "done": []}, id=run_id)
+    workflow, plan = random.choice(author.workflows), {"laps": laps, "done": []}
+    if random.random() < 0.5:
+        await start_on_a_worker(t, workflow, plan, run_id)
+    await t.engine.start(workflow, plan, id=run_id)
     deeds = ["mail", *random.choice([[], [], ["cancel"], ["cancel", "retry"], ["force", "retry"]])]
     was_retried = False
     for deed in random.sample(deeds, len(deeds)):
@@ -310,6 +314,21 @@ async def see_to(t, author, run_id, laps):
             was_retried = True
             await send_mail(t, run_id, laps)
     return was_retried
+
+
+async def start_on_a_worker(t, workflow, plan, run_id):
+    """As a web server does that is also a worker. It may fail or die, so the caller repeats it."""
+
+    async def start():
+        node.errands += 1
+        with contextlib.suppress(OutlastError):
+            await node.engine.start(workflow, plan, id=run_id)
+        node.errands -= 1
+
+    await asyncio.sleep(0.02)
+    if workers := t._cluster.workers:
+        (node := random.choice(workers)).spawn(start)
+        await asyncio.sleep(random.choice((0, 0.001, 0.02, 0.02)))
 
 
 async def try_to_retry(t, run_id):

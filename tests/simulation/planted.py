@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from outlast._engine import loading
+from outlast._engine import head_starts, loading
 from outlast._engine.driver import Driver
 from outlast._engine.effects import Effects
 from outlast._engine.feed import Feed
@@ -91,6 +91,13 @@ BUGS = [
         *(Worker, "take_claim"),
         "list(self.drivers) if self._audit_wanted else None",
         "None",
+    ),
+    Bug(
+        "A first turn counts although its run's id was taken",
+        *(head_starts._HeadStart, "written"),
+        "elif outcome is Verdict.APPLIED:\n        self._caller.written(outcome)",
+        "elif not isinstance(outcome, StoreError):\n        self._caller.written(outcome); "
+        "outcome = Verdict.APPLIED",
     ),
     Bug(
         "Parking without the mail check",

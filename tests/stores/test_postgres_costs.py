@@ -35,6 +35,31 @@ def test_a_batch_takes_two_round_trips_and_pages_alone_take_one(postgres_url):
         assert round_trips(relay, lambda: store.commit(Batch("here", "a", writes, claim))) == 2
 
 
+def test_a_lone_start_and_a_lone_ending_take_one_round_trip_each(postgres_url):
+    with Relay(postgres_url) as relay, Store(relay.url) as store:
+        store.join("a")
+        begun = start("run-1", first=Advance(run_id="run-1", epoch=1, page="1"), tags=("t",))
+        assert round_trips(relay, lambda: store.write(begun, sender="a")) == 1
+        ending = finish(store.run("run-1"))
+        assert round_trips(relay, lambda: store.write(ending, sender="a")) == 1
+        assert round_trips(relay, lambda: store.write(start("run-2"))) == 1
+        assert [store.run(each).status for each in ("run-1", "run-2")] == ["completed", "pending"]
+
+
+def test_a_batch_of_100_writes_takes_as_many_statements_as_one_of_4(postgres_url):
+    def statements(size):
+        store.write(*(start(f"run-{size}-{n}") for n in range(size)))
+        writes = [*map(finish, store.claim("a", limit=size).runs)]
+        writes += (start(f"run-next-{size}-{n}", wake_at=1e10) for n in range(size))
+        relay.sent.clear()
+        store.commit(Batch("here", "a", writes, Claim(workflows=JOB, limit=10)))
+        return sum(data.count(b"EXECUTE ") for data in relay.sent if b"COMMIT" in data)
+
+    with Relay(postgres_url) as relay, Store(relay.url) as store:
+        store.join("a")
+        assert 10 < statements(2) == statements(50) < 16
+
+
 def test_notifications_stand_for_many_commits_and_pages_send_none(postgres_url):
     with Store(postgres_url) as store, connect(postgres_url, autocommit=True) as listener:
         with Relay(postgres_url) as relay, Store(relay.url):

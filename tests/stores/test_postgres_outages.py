@@ -32,18 +32,20 @@ def relay(postgres_url):
 
 
 @pytest.mark.parametrize(
-    ("words", "action", "error", "lands"),
+    ("others", "words", "action", "error", "lands"),
     [
-        ("FOR UPDATE", "cut before", StoreUnavailableError, False),
-        (";COMMIT", "cut before", CommitUnknownError, False),
-        (";COMMIT", "cut after", CommitUnknownError, True),
+        ([start("y")], "FOR UPDATE", "cut before", StoreUnavailableError, False),
+        ([start("y")], ";COMMIT", "cut before", CommitUnknownError, False),
+        ([start("y")], ";COMMIT", "cut after", CommitUnknownError, True),
+        ([], "first", "cut before", CommitUnknownError, False),
+        ([], "first", "cut after", CommitUnknownError, True),
     ],
 )
-def test_only_a_commit_that_was_sent_is_in_doubt(relay, words, action, error, lands):
+def test_only_a_commit_that_was_sent_is_in_doubt(relay, others, words, action, error, lands):
     with Store(relay.url) as store:
         relay.once(words, action)
         with pytest.raises(error):
-            store.write(start("x", input="first"))
+            store.write(start("x", input="first"), *others)
         store.write(start("x", input="second"))
         assert store.run("x").input == ("first" if lands else "second")
 
@@ -55,11 +57,14 @@ def test_a_read_whose_connection_breaks_is_made_again(relay):
         assert store.run("x").status == "pending"
 
 
-def test_a_silent_server_is_given_up_on(relay):
+@pytest.mark.parametrize(
+    ("ids", "error"), [("xy", StoreUnavailableError), ("x", CommitUnknownError)]
+)
+def test_a_silent_server_is_given_up_on(relay, ids, error):
     with Store(relay.url, timeout=0.3) as store:
         relay.freeze()
-        with pytest.raises(StoreUnavailableError, match=r"no answer within 0\.3 s"):
-            store.write(start("x"))
+        with pytest.raises(error, match=r"no answer within 0\.3 s"):
+            store.write(*map(start, ids))
 
 
 async def test_calls_that_queue_for_a_silent_server_do_not_each_wait_it_out(relay):
@@ -106,7 +111,7 @@ def test_closing_fails_a_call_that_waits_and_ends_its_session(postgres_url, rout
     url = request.getfixturevalue(route)
     with Store(url, timeout="1h") as store, connect(postgres_url) as other:
         other.execute("LOCK outlast_runs")
-        writing = meanwhile(store.write, start("x"))
+        writing = meanwhile(store.write, start("x"), start("y"))
         session = wait_until_blocked(postgres_url, other, writing)
         store.close()
         with pytest.raises(StoreUnavailableError, match="closed"):

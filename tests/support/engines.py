@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 
 from outlast import workflow
+from outlast._engine.runtime import Runtime
 from tests.support.waiting import until
 
 DAY = 86_400
@@ -31,6 +32,13 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+class NoPolls(Runtime):
+    """For an engine whose commits are counted: none of its alarms rings, so it has no slow poll."""
+
+    def set_alarm(self, delay_s, callback):
+        return super().set_alarm(DAY, callback)
 
 
 async def reaches(engine, run_id, status):

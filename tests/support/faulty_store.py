@@ -6,7 +6,7 @@ import time
 
 from outlast import CommitUnknownError, StoreError, StoreFullError, StoreUnavailableError
 from outlast.stores import StateStore
-from outlast.stores.contract import Advance
+from outlast.stores.contract import Advance, Start
 from outlast.stores.urls import store_at
 from tests.support.waiting import PATIENCE_S
 
@@ -15,8 +15,13 @@ UNKNOWN_OUTCOMES = ("landed", "not landed", "landing late")
 FAULTS = (*_REFUSALS, *UNKNOWN_OUTCOMES)
 
 
+def advances_in(batch):
+    writes = (each.first if isinstance(each, Start) else each for each in batch.writes)
+    return [each for each in writes if isinstance(each, Advance)]
+
+
 def pages_in(batch):
-    return "\n".join(each.page or "" for each in batch.writes if isinstance(each, Advance))
+    return "\n".join(each.page or "" for each in advances_in(batch))
 
 
 def holds_a_result(batch):

@@ -180,6 +180,8 @@ class Narrator:
     def _write_text(self, write: Write) -> str:
         if isinstance(write, Advance):
             return self._advance_text(write)
+        if isinstance(write, Start) and write.first is not None:
+            return f'starts run "{write.run_id}", and {self._advance_text(write.first)}'
         if isinstance(write, Edit):
             return f"updates {', '.join(write.topics) or 'its notes'}"
         if (run_id := getattr(write, "run_id", None)) is None:

@@ -5,14 +5,18 @@ from typing import Any
 
 from outlast.stores.contract import (
     CRASHES_COUNTED,
+    Advance,
     Cancel,
     Claim,
     Delete,
     Join,
     Leave,
     ReadyRun,
+    Release,
     Send,
+    StoredRun,
     Summary,
+    Verdict,
     WorkerRecord,
     Write,
 )
@@ -159,6 +163,36 @@ class ClaimCases:
         s.write(start("x"))
         claimed = s.claim("stranger")
         assert (claimed.registered, claimed.runs, s.due()) == (False, [], ["x"])
+
+    @case
+    @staticmethod
+    def test_a_start_may_bring_its_first_write(s: Bench) -> None:
+        def begun(run_id: str, **options: Any) -> Write:
+            return start(run_id, first=Advance(run_id=run_id, epoch=1, page=run_id, **options))
+
+        asleep = begun("asleep", summary=SUSPENDED, release=Release(s.after(5), 0))
+        ended = begun("ended", summary=Summary(Status.COMPLETED, "1", None, "7"))
+        for write in (begun("running"), asleep, ended, begun("parent", then=[start("child")])):
+            assert s.write(write) == [Verdict.APPLIED]
+        for run_id, status in {"running": "running", "asleep": "suspended"}.items():
+            assert (s.run(run_id).status, s.load(run_id).pages) == (status, [run_id])
+        assert (s.run("ended").status, s.run("ended").result) == ("completed", "7")
+        assert s.due() == ["child"]
+        s.clock.set(s.after(5))
+        assert s.due() == ["asleep"]
+        assert s.claim(holding=["running", "parent"], limit=0).lost == []
+        assert s.write(advance(s.run("running"), page="2", page_number=1)) == [Verdict.APPLIED]
+
+    @case
+    @staticmethod
+    def test_a_first_write_needs_a_free_id_and_a_worker(s: Bench) -> None:
+        first = Advance(run_id="x", epoch=1, page="first")
+        assert s.write(start("x", first=first), by="stranger") == [STALE]
+        assert s.listed() == []
+        run = s.own("x")
+        (outcome,) = s.write(start("x", first=first))
+        assert isinstance(outcome, StoredRun)
+        assert (outcome.epoch, s.load("x").pages) == (run.epoch, [])
 
     @case
     @staticmethod
