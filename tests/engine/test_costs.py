@@ -15,6 +15,7 @@ import pytest
 from outlast import Engine, Status, workflow
 from outlast.stores import SqliteStore
 from outlast.stores.contract import Advance, Batch, Join, Start, Summary
+from outlast.testing import create_test_engine
 from tests.support.engines import DAY, NoPolls, double, listening, on_postgres, reaches, sql
 from tests.support.waiting import until
 
@@ -201,3 +202,12 @@ async def test_a_caller_who_awaits_the_end_does_not_read_the_run_at_each_pause(s
     async with Engine(store, workflows=[polling]) as engine:
         await engine.run(polling)
     assert len(reads) < 15  # of 60 changes of status
+
+
+async def test_default_ids_rise_with_time_and_so_fill_their_index_in_order():
+    ids = []
+    async with create_test_engine(listening) as t:
+        for _ in range(20):
+            ids.append((await t.engine.start(listening)).id)
+            await t.tick("2ms")
+    assert ids == sorted(ids)

@@ -1,6 +1,5 @@
 """`Engine`: starts runs, reads them and, unless told not to, works on them."""
 
-import asyncio
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -140,7 +139,6 @@ class Engine(Steering):
         self._registry = Registry()
         self._session: Session | None = None
         self._pid = os.getpid()  # of the process that opened it
-        self._warnings: set[asyncio.Task[None]] = set()
         if isinstance(workflows, str) or not isinstance(workflows, Iterable):
             raise InvalidOptionError(
                 f"workflows is {workflows!r:.60}. Give a list, such as workflows=[checkout]."
@@ -244,8 +242,6 @@ class Engine(Steering):
             await session.close()
             await self._settings.admission.close()
         finally:
-            for warning in self._warnings:
-                warning.cancel()
             if self._owns_store:
                 self.store.close()
             session.facilities.close()
@@ -318,7 +314,7 @@ class Engine(Steering):
         to_insert: bool = False,
     ) -> tuple[Start, Definition | None]:
         facilities = self._open_session().facilities
-        run_id = self._runtime.token() if id is None else check_name(id, "run id")
+        run_id = self._runtime.run_id() if id is None else check_name(id, "run id")
         wake_at = None if delay is None else deadline(facilities.now() + to_seconds(delay, "delay"))
         definition: Definition | None
         if isinstance(workflow, str):

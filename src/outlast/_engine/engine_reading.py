@@ -1,7 +1,6 @@
 """The part of `Engine` that reads a run and waits for it."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,6 @@ from outlast._model.codec import codec_for
 from outlast._model.durations import Duration, format_seconds, optional_seconds
 from outlast._model.errors import (
     InvalidOptionError,
-    OutlastError,
     SerializationError,
     StoreError,
     StoreUnavailableError,
@@ -34,14 +32,10 @@ T = TypeVar("T")
 
 _AT_REST = TERMINAL | {Status.SUSPENDED, Status.BLOCKED}
 _VALUES_PER_READ = 500
-_WARN_UNSERVED_AFTER_S = 3.0
-
-logger = logging.getLogger("outlast")
 
 
 class Reading(Surveying):
     _runtime: Runtime
-    _warnings: set[asyncio.Task[None]]
 
     async def wait_for_run(
         self, id: str, *, terminal: bool = True, timeout: Duration | None = None
@@ -187,9 +181,8 @@ class Reading(Surveying):
         session = self._open_session()
         waiters, with_output = session.waiters, session.facilities.fetcher.with_output
         timeout_s = optional_seconds(timeout, "timeout")
-        if timeout_s is None and run_id in waiters.held_here:
-            return await with_output(await waiters.wait(run_id, statuses))
-        warning = self._runtime.set_alarm(_WARN_UNSERVED_AFTER_S, lambda: self._warn_soon(run_id))
+        if run_id not in waiters.held_here:
+            session.unserved.watch(run_id)
         try:
             if timeout_s is None:
                 return await with_output(await waiters.wait(run_id, statuses))
@@ -198,26 +191,12 @@ class Reading(Surveying):
         except TimeoutError:
             pass
         finally:
-            warning.cancel()
+            session.unserved.forget(run_id)
         run = await self._existing(run_id)
         if has_reached(run, statuses):
             return await with_output(run, patient=False)
         summary = views.summary_of(run, await self._served())
         raise WaitTimeoutError(f"After {format_seconds(timeout_s or 0)}, {views.describe(summary)}")
-
-    def _warn_soon(self, run_id: str) -> None:
-        async def warn_if_unserved() -> None:
-            try:
-                summary = await self.get_run(run_id, read_blobs=False)
-            except OutlastError:
-                return  # the wait itself reports it
-            if not summary.served:
-                logger.warning("Still waiting: %s", views.describe(summary))
-
-        if self._session is not None and run_id not in self._session.waiters.held_here:
-            warning = asyncio.create_task(warn_if_unserved())
-            self._warnings.add(warning)
-            warning.add_done_callback(self._warnings.discard)
 
 
 def _decoded(text: str, type: object, what: str) -> Any:

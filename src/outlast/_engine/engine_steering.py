@@ -86,6 +86,6 @@ class Steering(Reading):
             raise InvalidOptionError(
                 f"from_step is {from_step!r:.60}. Give the number or the name of a step."
             )
-        new_id = self._runtime.token() if new_id is None else check_name(new_id, "run id")
+        new_id = self._runtime.run_id() if new_id is None else check_name(new_id, "run id")
         source = await repair.fork(facilities, check_name(id, "run id"), from_step, new_id)
         return Run(self, new_id, self._registry.find(source.workflow, source.version))

@@ -54,11 +54,7 @@ class Surveying:
         return runs[0]
 
     async def _served(self) -> set[WorkflowKey]:
-        session = self._open_session()
-        facilities, worker = session.facilities, session.worker
-        workers = await facilities.ask(lambda: self.store.live_workers(facilities.namespace))
-        own = () if worker is None or worker.draining else self._registry.keys()
-        return {*own, *(key for each in workers for key in each.workflows)}
+        return await self._open_session().served()
 
     async def list_runs(
         self,

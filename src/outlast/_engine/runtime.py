@@ -33,6 +33,10 @@ class Runtime:
         """32 hex digits that nobody can guess."""
         return os.urandom(16).hex()
 
+    def run_id(self) -> str:
+        """32 hex digits too. The time comes first, so that new ids share a page of their index."""
+        return f"{int(self.time() * 1000) % 16**11:011x}{self.token()[:21]}"
+
     def chance(self) -> float:
         # Not the shared generator, which the application may have seeded.
         return random.SystemRandom().random()

@@ -15,10 +15,11 @@ from outlast._engine.runtime import Alarm
 from outlast._engine.scheduler import Scheduler
 from outlast._engine.sweeping import Sweeper
 from outlast._engine.triggers import Triggers
+from outlast._engine.unserved import Unserved
 from outlast._engine.waiters import Waiters
 from outlast._engine.worker import Worker
 from outlast._model.errors import EngineClosedError
-from outlast.stores.contract import News
+from outlast.stores.contract import News, WorkflowKey
 
 _SLOW_POLL_S = 1.0  # hints make things sooner; this makes them certain
 _CLEAN_UP_S = 1.0  # how long a cancelled chore is waited for
@@ -42,6 +43,7 @@ class Session:
         self.facilities = facilities
         committer = facilities.committer
         self.waiters = Waiters(facilities)
+        self.unserved = Unserved(facilities, self.served)
         self.worker = Worker(facilities, registry, self.waiters) if work else None
         self.dispatching = Dispatching(facilities, registry, self.worker)
         self.services: list[Service] = []
@@ -54,6 +56,7 @@ class Session:
                 # A queue shares runs out, and a porter must first put their payloads away.
                 if not committer.report_ready and committer.porter is None:
                     committer.amend = partial(give_head_starts, self.worker, facilities)
+        self._registry = registry
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
         self._hinted = False
@@ -89,6 +92,13 @@ class Session:
         if self._is_connected and not self._is_stopping():
             for service in self.services:
                 service.look()
+
+    async def served(self) -> set[WorkflowKey]:
+        """The workflows that a live worker has."""
+        facilities = self.facilities
+        workers = await facilities.ask(lambda: facilities.store.live_workers(facilities.namespace))
+        own = () if self._is_stopping() else self._registry.keys()
+        return {*own, *(key for each in workers for key in each.workflows)}
 
     def _is_stopping(self) -> bool:
         return self.worker is None or self.worker.draining
@@ -142,7 +152,7 @@ class Session:
 
     def _look(self, *, audit: bool = False) -> None:
         self._hinted = False
-        self.waiters.check_others()
+        self.waiters.check_others(audit=audit)
         self.facilities.changed()
         if self.worker is not None:
             self.worker.poll(reap=True, audit=audit)
@@ -156,4 +166,5 @@ class Session:
         if self.worker is not None:
             self.worker.membership.refresh()
         self._look(audit=True)
+        self.unserved.look()
         self.attend()

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 
+from outlast._engine.endings import Endings
 from outlast._engine.facilities import Facilities
 from outlast._model.detail import read_detail
 from outlast._model.errors import (
@@ -39,12 +40,16 @@ class Waiters:
         self._waiting: dict[str, dict[asyncio.Future[StoredRun], Collection[Status]]] = {}
         self._following: dict[str, set[asyncio.Future[None]]] = {}
         self._to_check: dict[str, None] = {}
+        self._wanted_at_rest: dict[str, None] = {}  # no list of endings would show these
+        self._endings: Endings | None = None
         self._reading = False
 
     async def wait(self, run_id: str, statuses: Collection[Status]) -> StoredRun:
         future: asyncio.Future[StoredRun] = self._facilities.loop.create_future()
         waiting = self._waiting.setdefault(run_id, {})
         waiting[future] = statuses
+        if Status.SUSPENDED in statuses:
+            self._wanted_at_rest[run_id] = None
         if run_id not in self.held_here or Status.SUSPENDED in statuses:
             self.check(run_id)
         try:
@@ -53,6 +58,7 @@ class Waiters:
             del waiting[future]
             if not waiting:
                 del self._waiting[run_id]
+                self._wanted_at_rest.pop(run_id, None)
 
     @contextlib.contextmanager
     def change_of(self, run_id: str) -> Iterator[asyncio.Future[None]]:
@@ -91,13 +97,33 @@ class Waiters:
                 self._reading = True
                 self._facilities.loop.call_soon(self._read)
 
-    def check_others(self) -> None:
-        """Look at the runs that another process may have changed."""
-        for run_id in self._waiting:
-            if run_id not in self.held_here:
-                self.check(run_id)
+    def check_others(self, *, audit: bool = False) -> None:
+        """Look at the runs that another process may have changed.
+
+        Of very many, that is those that have ended, and at each `audit` some others in turn.
+        """
+        run_ids: Collection[str] = self._waiting
+        if len(run_ids) <= _RUNS_PER_READ + len(self.held_here):
+            self._endings = None
+        elif self._endings is None:
+            self._endings = Endings(self._facilities, self._check_if_away)
+        else:
+            self._endings.look(back=audit)
+            run_ids = [*self._wanted_at_rest, *(self._next_in_turn() if audit else ())]
+        for run_id in run_ids:
+            self._check_if_away(run_id)
         for run_id in self._following:
             self.changed(run_id)
+
+    def _check_if_away(self, run_id: str) -> None:
+        if run_id not in self.held_here:
+            self.check(run_id)
+
+    def _next_in_turn(self) -> list[str]:
+        run_ids = list(islice(self._waiting, _RUNS_PER_READ))
+        for run_id in run_ids:
+            self._waiting[run_id] = self._waiting.pop(run_id)
+        return run_ids
 
     def fail(
         self, run_id: str, error: OutlastError, asked: Callable[[object], bool] = lambda _: True

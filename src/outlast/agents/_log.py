@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from typing import TypeAlias, TypeVar
 
-from outlast._engine import topics
+from outlast._engine import topics, unserved
 from outlast._model.codec import encode_message
 from outlast._model.errors import (
     InvalidOptionError,
@@ -27,7 +27,6 @@ State = TypeVar("State")
 
 Followed: TypeAlias = SessionEvent | TextStreamed | TextDiscarded
 
-_WARN_UNSERVED_AFTER_S = 3.0
 _ENDS_A_REQUEST = (events.ModelRequested, events.ModelFailed, events.TurnEnded, events.AgentDeleted)
 
 
@@ -132,7 +131,7 @@ class SessionLog:
         """
         sessions, run_id = self._services.sessions, None
         facilities = await sessions._facilities()
-        warn_at = facilities.runtime.monotonic() + _WARN_UNSERVED_AFTER_S
+        warn_at = facilities.runtime.monotonic() + unserved.WARN_AFTER_S
         while True:
             # Before reading, so that nothing can slip in between the read and the wait.
             with topics.watching(sessions.engine, topic_of(self._agent_id), run_id) as changed:
@@ -154,7 +153,7 @@ class SessionLog:
                     )
                 if waits and status is Status.PENDING and facilities.runtime.monotonic() > warn_at:
                     warn_at = float("inf")
-                    sessions.engine._warn_soon(now.run_id or "")
+                    sessions.engine._open_session().unserved.warn_soon([now.run_id or ""])
                 watched, run_id = run_id, None if has_stopped else now.run_id
                 if watched == run_id:
                     await changed()
