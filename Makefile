@@ -35,7 +35,7 @@ bytecode: .venv/dev.stamp
 collect: bytecode
 	$(BIN)/python -m pytest --collect-only -qq
 
-bench: .venv/dev.stamp
+bench: bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # As long as asked: make soak ARGS="--runs 100000", or ARGS="--minutes 30".

@@ -1,116 +1,108 @@
-"""Takes the engines in turn for several rounds, and prints medians, spreads and ratios."""
+"""Measures Outlast beside its peers, and prints medians, spreads, ratios and the targets."""
 
 import argparse
-import os
-import platform
-import statistics
-import subprocess
 import sys
-import venv
-from collections import defaultdict
+import time
+from contextlib import closing
 from pathlib import Path
 
-from benchmarks.databases import Databases, on_postgres, on_sqlite
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.chart import chart
+from benchmarks.comparing import compare
+from benchmarks.lineup import ENGINES, STORES, WORKLOADS
+from benchmarks.processes import ROOT
+from benchmarks.report import report, with_spread
+from benchmarks.results import Figure, Results
 
-ROOT = Path(__file__).parents[1]
-PEERS = ROOT / "benchmarks" / "peers.txt"
-PEER = "DBOS"
-ADAPTERS = {
-    "Outlast": "benchmarks.engines.on_outlast:ASYNC_STEPS",
-    "Outlast, sync steps": "benchmarks.engines.on_outlast:SYNC_STEPS",
-    PEER: "benchmarks.engines.on_dbos:SYNC_API",
-}
+SAVED = ROOT / ".bench-results"
 
 
-def peers_python() -> str | None:
-    """The peers get an environment of their own, so that their dependencies touch nothing."""
-    home = ROOT / ".venv-peers"
-    python = home / ("Scripts" if os.name == "nt" else "bin") / "python"
-    if not home.exists():
-        venv.create(home, with_pip=True)
-    installed = subprocess.run(
-        [python, "-m", "pip", "install", "-q", "-r", PEERS], stdout=sys.stderr
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", help=f"any of: {', '.join(WORKLOADS)}")
+    add("--store", choices=STORES, help="one store, in place of both")
+    add("--postgres", dest="store", action="store_const", const="postgres", help="--store postgres")
+    add("--engines", metavar="A,B", help=f"any of: {', '.join(ENGINES)}")
+    add("--no-peers", action="store_true", help="measure Outlast alone")
+    add("--rounds", type=int, default=5, help="5 by default; figures to quote need 3 or more")
+    add("--dir", type=Path, help="a folder on the disk to measure")
+    add(
+        "--chart",
+        nargs="?",
+        type=Path,
+        const=ROOT / "docs" / "speed.svg",
+        metavar="FILE",
+        help="draw the chart, by default as docs/speed.svg",
     )
-    return str(python) if installed.returncode == 0 else None
+    add(
+        "--saved",
+        nargs="?",
+        type=Path,
+        const=SAVED,
+        metavar="FILE",
+        help=f"measure nothing, and report saved rounds: by default the latest in {SAVED.name}/",
+    )
+    return parser
 
 
-def measure(python: str, engine: str, workload: str, databases: Databases) -> float:
-    with databases.fresh() as url:
-        command = [python, "-m", "benchmarks.measure", ADAPTERS[engine], workload, url]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
-    if done.returncode != 0:
-        sys.exit(f"{engine} failed {workload}:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
+def _planned(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Results:
+    def chosen(kind: str, given: list[str], known: list[str]) -> list[str]:
+        if unknown := [name for name in given if name not in known]:
+            parser.error(f"no such {kind}: {', '.join(unknown)}. Choose from {', '.join(known)}")
+        return [name for name in known if name in given or not given]
+
+    workloads = chosen("workload", options.workloads, [*WORKLOADS])
+    engines = chosen("engine", options.engines.split(",") if options.engines else [], [*ENGINES])
+    engines = [name for name in engines if not (options.no_peers and ENGINES[name].is_peer)]
+    if options.rounds < 1 or (options.dir and not options.dir.is_dir()):
+        parser.error("give --rounds of 1 or more, and a --dir that exists")
+    results = Results([], workloads, engines, options.rounds)
+    results.stores = [s for s in STORES if options.store in (s, None) and results.engines_on(s)]
+    if not results.stores:
+        parser.error("those options leave no engine to measure")
+    return results
 
 
-def takes_part(engine: str, workload: Workload, round_number: int) -> bool:
-    if workload.once:
-        return round_number == 1 and engine == next(iter(ADAPTERS))
-    return engine != PEER or workload.compared
+def _saved(parser: argparse.ArgumentParser, path: Path) -> Results:
+    if path.is_dir():
+        path = max(path.glob("*.json"), default=path)
+    try:
+        return Results.load(path)
+    except (OSError, ValueError, TypeError) as error:
+        parser.error(f"no saved rounds in {path}: {error}")
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def with_spread(values: list[float]) -> str:
-    if len(values) == 1:
-        return figure(values[0])
-    return f"{figure(statistics.median(values))} ({figure(min(values))} to {figure(max(values))})"
-
-
-def table_row(name: str, values: dict[str, list[float]]) -> str:
-    workload = WORKLOADS[name]
-    cells = [f"`{name}`", workload.unit]
-    for engine in ADAPTERS:
-        if engine not in values:
-            cells.append("missing" if workload.compared else "")
-            continue
-        cells.append(with_spread(values[engine]))
-        if engine != PEER and PEER in values:
-            ratio = statistics.median(values[engine]) / statistics.median(values[PEER])
-            cells[-1] += f", **{ratio if workload.more_is_better else 1 / ratio:.1f}x**"
-    return f"| {' | '.join(cells)} |"
+def _measure(results: Results, folder: Path | None) -> None:
+    path = SAVED / time.strftime("%Y-%m-%dT%H-%M-%SZ.json", time.gmtime())
+    print(f"The rounds go to {path.relative_to(ROOT)}", file=sys.stderr)
+    with closing(compare(results, folder)) as progress:
+        for news in progress:
+            results.save(path)  # so that a run that is cut short keeps what it has
+            if isinstance(news, Figure):
+                line = (
+                    f"round {news.round} of {results.rounds}: {news.workload}, {news.engine}, "
+                    f"store {news.store}: {with_spread([news.value])}"
+                )
+            else:
+                line = f"missing: {news.engine}: {news.reason}"
+            print(line, file=sys.stderr)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of: {', '.join(WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--dir", type=Path, help="a folder on the disk to measure")
-    parser.add_argument("--postgres", action="store_true", help="on a private PostgreSQL server")
-    parser.add_argument("--no-peers", action="store_true", help="measure Outlast alone")
+    parser = _parser()
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-    if options.rounds < 1 or (options.dir and not options.dir.is_dir()):
-        parser.error("give --rounds of 1 or more, and a --dir that exists")
-    pythons = dict.fromkeys(ADAPTERS, sys.executable) | {
-        PEER: None if options.no_peers else peers_python()
-    }
-    usual = [name for name, each in WORKLOADS.items() if each.on_postgres or not options.postgres]
-
-    results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    bare = []
-    with (on_postgres if options.postgres else on_sqlite)(options.dir) as databases:
-        for round_number in range(1, options.rounds + 1):
-            print(f"round {round_number} of {options.rounds}", file=sys.stderr)
-            bare.append(databases.bare_commits_per_s())
-            for name in options.workloads or usual:
-                for engine, python in pythons.items():
-                    if python is not None and takes_part(engine, WORKLOADS[name], round_number):
-                        results[name][engine].append(measure(python, engine, name, databases))
-
-    print(f"| Workload | Unit | {' | '.join(ADAPTERS)} |\n|{'---|' * (2 + len(ADAPTERS))}")
-    for name, values in results.items():
-        print(table_row(name, values))
-    peers = PEERS.read_text().strip()
-    print(
-        f"\nBare commits a second: {with_spread(bare)}. Medians of {options.rounds} rounds; "
-        f"{os.cpu_count()} cores, {platform.system()} on {platform.machine()}, Python "
-        f"{platform.python_version()}, {databases.name}, {peers}."
-    )
+    if options.chart and not options.chart.parent.is_dir():
+        parser.error(f"no folder {options.chart.parent} for the chart")
+    if options.saved:
+        results = _saved(parser, options.saved)
+    else:
+        results = _planned(parser, options)
+        _measure(results, options.dir)
+    print(report(results))
+    if options.chart:
+        options.chart.write_text(chart(results))
+    if any(each.workload and not ENGINES[each.engine].is_peer for each in results.missing):
+        sys.exit("Outlast failed a workload.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,15 @@
-"""One measurement, in a process of its own: `python -m benchmarks.measure ADAPTER WORKLOAD URL`."""
+"""One measurement, in a process of its own.
+
+python -m benchmarks.measure ADAPTER FUNCTION URL [SERVER_PID]
+"""
 
 import asyncio
 import pkgutil
 import sys
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks import workloads
 
 if __name__ == "__main__":
-    adapter, workload, url = sys.argv[1:]
-    print(asyncio.run(WORKLOADS[workload].measure(pkgutil.resolve_name(adapter), url)))
+    adapter, function, url, *server_pid = sys.argv[1:]
+    trial = workloads.Trial(pkgutil.resolve_name(adapter), url, *map(int, server_pid))
+    print(asyncio.run(getattr(workloads, function)(trial)))

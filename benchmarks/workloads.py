@@ -1,165 +1,192 @@
-"""The work that every engine gets. Each workload checks its results before it gives a figure."""
+"""The work that every engine gets. Each workload checks its results before it gives a figure.
 
+This runs in the peers' environment too, and `recovery` pays for its imports: the standard library
+only.
+"""
+
+import asyncio
+import gc
 import itertools
-import resource
+import os
 import statistics
-import sys
+import subprocess
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TypeAlias
 
+DAY_S = 86_400
+# How long an engine that cannot see a worker die waits for a step. A longer step would run twice.
+CLAIM_TIMEOUT_S = 2
+AT_THE_CUT = "at the cut"  # what each of the two workers in `recovery` prints
+
 # Starts the named runs together, each a chain of that many steps, and gives their outputs.
 RunChains: TypeAlias = Callable[[Sequence[str], int], Awaitable[list[int]]]
 
 
+class WrongResultError(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Opened:
+    """A client and a worker in this process. An engine leaves out what it lacks."""
+
     run_chains: RunChains
     # Runs a parent whose children are one-step chains of those names, and gives their outputs.
     run_fan: Callable[[Sequence[str]], Awaitable[list[int]]] | None = None
-    # Starts the named runs, and returns once the store has each of them asleep for a day.
-    put_to_sleep: Callable[[Sequence[str]], Awaitable[None]] | None = None
+    # The output of a chain that another process started.
+    output_of: Callable[[str], Awaitable[int]] | None = None
+    # Starts the named runs, which each take one step and then sleep for a day.
+    start_sleepers: Callable[[Sequence[str]], Awaitable[object]] | None = None
+    is_asleep: Callable[[str], Awaitable[bool]] | None = None  # as the store has it
 
 
-Opener: TypeAlias = Callable[[str], AbstractAsyncContextManager[Opened]]
+# Opens an engine on a URL, with the settings that suit the named workload.
+Adapter: TypeAlias = Callable[[str, str], AbstractAsyncContextManager[Opened]]
 
 
 @dataclass(frozen=True)
-class Adapter:
-    """Each opener takes the URL of an empty database."""
+class Trial:
+    adapter: Adapter
+    url: str
+    server_pid: int | None = None  # of a server that belongs to the engine
 
-    production: Opener  # durable
-    under_test: Opener  # as the engine's users would set it up in a unit test
 
-
-_steps_seen: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
+_steps_seen: defaultdict[str, list[int]] = defaultdict(list)
+_before_step: dict[tuple[str, int], Callable[[], object]] = {}
 _run_numbers = itertools.count()
 
 
 def add_one(run: str, count: int) -> int:
     """What every step does."""
-    _steps_seen[run].append((count, time.perf_counter()))
+    _steps_seen[run].append(count)
+    if _before_step and (hook := _before_step.get((run, count))):
+        hook()
     return count + 1
 
 
-async def _timed(run_chains: RunChains, runs: int, steps: int) -> tuple[float, list[float]]:
-    """The seconds that the chains took, and the times of the last one's steps."""
-    names = [f"run-{next(_run_numbers)}" for _ in range(runs)]
+def _new_names(runs: int) -> list[str]:
+    return [f"run-{next(_run_numbers)}" for _ in range(runs)]
+
+
+def _check_outputs(outputs: Sequence[int], runs: int, steps: int) -> None:
+    if list(outputs) != [steps] * runs:
+        raise WrongResultError(f"wanted {runs} outputs of {steps}, and got {outputs[:10]}")
+
+
+def _check_steps(names: Sequence[str], steps: range) -> None:
+    """Those steps, and no others, have run since the last check."""
+    seen = dict(_steps_seen)
     _steps_seen.clear()
+    for name in [*names, *seen.keys() - names]:
+        if name not in names or seen.get(name) != list(steps):
+            raise WrongResultError(f"the steps of {name} did not each run once, in order")
+
+
+async def _timed_s(run_chains: RunChains, runs: int, steps: int) -> float:
+    names = _new_names(runs)
     start = time.perf_counter()
     outputs = await run_chains(names, steps)
     elapsed_s = time.perf_counter() - start
-    if outputs != [steps] * runs:
-        raise AssertionError(f"wrong outputs: {outputs[:10]}")
-    for name in names:
-        if [count for count, _ in _steps_seen[name]] != list(range(steps)):
-            raise AssertionError(f"the steps of {name} did not each run once, in order")
-    return elapsed_s, [at for _, at in _steps_seen[names[-1]]]
+    _check_steps(names, range(steps))
+    _check_outputs(outputs, runs, steps)
+    return elapsed_s
 
 
-def _on_warm_engine(
-    measure: Callable[[Opened], Awaitable[float]],
-) -> Callable[[Adapter, str], Awaitable[float]]:
-    async def run(adapter: Adapter, url: str) -> float:
-        async with adapter.production(url) as engine:
-            await _timed(engine.run_chains, runs=1, steps=3)
-            return await measure(engine)
-
-    return run
+async def many(trial: Trial) -> float:
+    async with trial.adapter(trial.url, "many") as engine:
+        await _timed_s(engine.run_chains, runs=1, steps=3)  # each workload warms its engine up
+        return 500 / await _timed_s(engine.run_chains, runs=500, steps=3)
 
 
-@_on_warm_engine
-async def _many(engine: Opened) -> float:
-    return 500 / (await _timed(engine.run_chains, runs=500, steps=3))[0]
+async def chain(trial: Trial) -> float:
+    async with trial.adapter(trial.url, "chain") as engine:
+        await _timed_s(engine.run_chains, runs=1, steps=3)
+        return 1_000 / await _timed_s(engine.run_chains, runs=1, steps=1_000)
 
 
-@_on_warm_engine
-async def _chain(engine: Opened) -> float:
-    return 1_000 / (await _timed(engine.run_chains, runs=1, steps=1_000))[0]
+async def fan(trial: Trial) -> float:
+    async with trial.adapter(trial.url, "fan") as engine:
+
+        def run_fan(names: Sequence[str], _steps: int) -> Awaitable[list[int]]:
+            assert engine.run_fan is not None
+            return engine.run_fan(names)
+
+        await _timed_s(run_fan, runs=2, steps=1)
+        return 200 / await _timed_s(run_fan, runs=200, steps=1)
 
 
-async def _children_per_s(engine: Opened, children: int) -> float:
-    run_fan = engine.run_fan
-    assert run_fan is not None
-    return children / (await _timed(lambda names, _: run_fan(names), runs=children, steps=1))[0]
+async def latency(trial: Trial) -> float:
+    async with trial.adapter(trial.url, "latency") as engine:
+        await _timed_s(engine.run_chains, runs=1, steps=3)
+        times_s = [await _timed_s(engine.run_chains, runs=1, steps=1) for _ in range(100)]
+        return 1e3 * statistics.median(times_s)
 
 
-@_on_warm_engine
-async def _fan(engine: Opened) -> float:
-    return await _children_per_s(engine, 200)
-
-
-@_on_warm_engine
-async def _wide_fan(engine: Opened) -> float:
-    return await _children_per_s(engine, 1_000) / await _children_per_s(engine, 10_000)
-
-
-@_on_warm_engine
-async def _latency(engine: Opened) -> float:
-    return 1e3 * statistics.median([(await _timed(engine.run_chains, 1, 1))[0] for _ in range(100)])
-
-
-@_on_warm_engine
-async def _late_step(engine: Opened) -> float:
-    _, times = await _timed(engine.run_chains, runs=1, steps=10_100)
-    gaps = [after - before for before, after in itertools.pairwise(times)]
-    return statistics.median(gaps[9_900:]) / statistics.median(gaps[:200])
-
-
-@_on_warm_engine
-async def _sleepers(engine: Opened) -> float:
-    assert engine.put_to_sleep is not None
-    await engine.put_to_sleep([f"warm-{number}" for number in range(10)])
-    threads, peak_mb = _threads(), _peak_memory_mb()
-    for first in range(0, 100_000, 500):
-        await engine.put_to_sleep([f"sleeper-{first + number}" for number in range(500)])
-    if added := _threads() - threads:
-        raise AssertionError(f"the sleepers added threads: {added}")
-    return _peak_memory_mb() - peak_mb
-
-
-def _threads() -> Counter[str]:
-    """Without the two readers, of which the second starts when it is first needed."""
-    return Counter(each.name for each in threading.enumerate() if each.name != "outlast-read")
-
-
-def _peak_memory_mb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-
-
-async def _testcase(adapter: Adapter, url: str) -> float:
+async def testcase(trial: Trial) -> float:
     async def one_case_s() -> float:
         start = time.perf_counter()
-        async with adapter.under_test(url) as engine:
-            await _timed(engine.run_chains, runs=1, steps=3)
+        async with trial.adapter(trial.url, "testcase") as engine:
+            await _timed_s(engine.run_chains, runs=1, steps=3)
         return time.perf_counter() - start
 
     await one_case_s()  # which pays for imports, and for a schema that later cases may keep
-    return 1e3 * statistics.median([await one_case_s() for _ in range(9)])
+    return 1e3 * statistics.median([await one_case_s() for _ in range(5)])
 
 
-@dataclass(frozen=True)
-class Workload:
-    unit: str
-    measure: Callable[[Adapter, str], Awaitable[float]]
-    more_is_better: bool
-    compared: bool = True
-    once: bool = False  # it takes long and varies little, and has no steps to be sync or async
-    on_postgres: bool = True
+async def sleepers(trial: Trial) -> float:
+    async with trial.adapter(trial.url, "sleepers") as engine:
+        assert engine.start_sleepers is not None
+        assert engine.is_asleep is not None
+        pids = [os.getpid(), *filter(None, [trial.server_pid])]
+        first, names = _new_names(10), _new_names(2_000)
+
+        async def put_to_sleep(batch: Sequence[str]) -> None:
+            await engine.start_sleepers(batch)
+            while len(_steps_seen) < len(batch):
+                await asyncio.sleep(0.01)
+            _check_steps(batch, range(1))
+
+        await put_to_sleep(first)
+        before_kib = await _settled_memory_kib(pids)
+        for start in range(0, len(names), 100):
+            await put_to_sleep(names[start : start + 100])
+        after_kib = await _settled_memory_kib(pids)
+        for name in names:  # only now, since reading them takes memory too
+            if not await engine.is_asleep(name):
+                raise WrongResultError(f"{name} is not asleep")
+        _check_steps([], range(0))
+        return max(0, after_kib - before_kib) / len(names)
 
 
-WORKLOADS = {
-    "many": Workload("runs/s", _many, more_is_better=True),
-    "chain": Workload("steps/s", _chain, more_is_better=True),
-    "fan": Workload("children/s", _fan, more_is_better=True),
-    "latency": Workload("ms", _latency, more_is_better=False),
-    "testcase": Workload("ms", _testcase, more_is_better=False, on_postgres=False),
-    "late-step": Workload("of step 100's cost", _late_step, more_is_better=False, compared=False),
-    "wide-fan": Workload("of a narrow fan's cost", _wide_fan, more_is_better=False, compared=False),
-    "sleepers": Workload("MB", _sleepers, more_is_better=False, compared=False, once=True),
-}
+async def _settled_memory_kib(pids: Sequence[int]) -> int:
+    await asyncio.sleep(1)
+    gc.collect()
+    resident = subprocess.check_output(["ps", "-o", "rss=", "-p", ",".join(map(str, pids))])
+    return sum(map(int, resident.split()))
+
+
+async def be_cut_off(trial: Trial) -> None:
+    """The first worker of `recovery`: it stands in the second of three steps until it is killed."""
+
+    def stand_still() -> None:
+        print(AT_THE_CUT, flush=True)
+        threading.Event().wait()
+
+    _before_step["cut-off", 1] = stand_still
+    async with trial.adapter(trial.url, "recovery") as engine:
+        await engine.run_chains(["cut-off"], 3)
+
+
+async def take_over(trial: Trial) -> None:
+    """The second worker of `recovery`: it must finish the run, and not repeat the first step."""
+    _before_step["cut-off", 1] = lambda: print(AT_THE_CUT, flush=True)
+    async with trial.adapter(trial.url, "recovery") as engine:
+        assert engine.output_of is not None
+        output = await engine.output_of("cut-off")
+        _check_steps(["cut-off"], range(1, 3))
+        _check_outputs([output], runs=1, steps=3)

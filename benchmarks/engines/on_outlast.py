@@ -1,13 +1,17 @@
-"""Outlast with its defaults, with async steps and with sync ones."""
+"""Outlast with its defaults, which sync every commit, with async steps and with sync ones.
+
+A sync step pays for a trip to a thread and back. `testcase` uses `create_test_engine`, which is in
+memory whichever the store, and includes the replay check. `recovery` waits for no timeout: the new
+worker sees that the old one's lock has gone.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from benchmarks.workloads import Adapter, Opened, add_one
+from benchmarks.workloads import DAY_S, Adapter, Opened, add_one
 from outlast import Context, Engine, workflow
-from outlast.testing import create_test_engine
 
 
 async def add_one_async(run: str, count: int) -> int:
@@ -16,47 +20,55 @@ async def add_one_async(run: str, count: int) -> int:
 
 @workflow
 async def sleeper(ctx: Context) -> None:
-    await ctx.sleep("1 day")
+    await ctx.step(add_one_async, ctx.run_id, 0)
+    await ctx.sleep(DAY_S)
 
 
-def _adapter(step: Callable[[str, int], Any]) -> Adapter:
+def adapter_for(
+    step: Callable[[str, Any], Any], first: Any = 0, count_in: Callable[[Any], int] = int
+) -> Adapter:
+    """Each step takes what the one before returned, beginning with `first`."""
+
     @workflow
     async def chain(ctx: Context, steps: int) -> int:
-        count = 0
+        value = first
         for _ in range(steps):
-            count = await ctx.step(step, ctx.run_id, count)
-        return count
+            value = await ctx.step(step, ctx.run_id, value)
+        return count_in(value)
 
     @workflow
     async def child(ctx: Context, name: str) -> int:
-        count: int = await ctx.step(step, name, 0)
-        return count
+        return count_in(await ctx.step(step, name, first))
 
     @workflow
     async def fan(ctx: Context, names: list[str]) -> list[int]:
         return await ctx.all(child, names)
 
     @asynccontextmanager
-    async def production(url: str) -> AsyncIterator[Opened]:
+    async def in_production(url: str) -> AsyncIterator[Opened]:
         async with Engine(url, workflows=[chain, child, fan, sleeper]) as engine:
 
             async def run_chains(names: Sequence[str], steps: int) -> list[int]:
                 return await asyncio.gather(*(engine.run(chain, steps, id=name) for name in names))
 
-            async def put_one_to_sleep(name: str) -> None:
-                await engine.start(sleeper, id=name)
-                if (
-                    result := await engine.wait_for_run(name, terminal=False)
-                ).status != "suspended":
-                    raise AssertionError(f"not asleep: {result}")
+            async def run_fan(names: Sequence[str]) -> list[int]:
+                return await engine.run(fan, list(names))
 
-            async def put_to_sleep(names: Sequence[str]) -> None:
-                await asyncio.gather(*map(put_one_to_sleep, names))
+            async def output_of(name: str) -> Any:
+                return (await engine.wait_for_run(name)).output
 
-            yield Opened(run_chains, lambda names: engine.run(fan, list(names)), put_to_sleep)
+            async def start_sleepers(names: Sequence[str]) -> None:
+                await asyncio.gather(*(engine.start(sleeper, id=name) for name in names))
+
+            async def is_asleep(name: str) -> bool:
+                return (await engine.get_run(name)).status == "suspended"
+
+            yield Opened(run_chains, run_fan, output_of, start_sleepers, is_asleep)
 
     @asynccontextmanager
-    async def under_test(_url: str) -> AsyncIterator[Opened]:
+    async def under_test() -> AsyncIterator[Opened]:
+        from outlast.testing import create_test_engine  # a worker in `recovery` has no use for it
+
         async with create_test_engine(chain) as t:
 
             async def run_chains(names: Sequence[str], steps: int) -> list[Any]:
@@ -64,8 +76,8 @@ def _adapter(step: Callable[[str, int], Any]) -> Adapter:
 
             yield Opened(run_chains)
 
-    return Adapter(production, under_test)
+    return lambda url, workload: under_test() if workload == "testcase" else in_production(url)
 
 
-ASYNC_STEPS = _adapter(add_one_async)
-SYNC_STEPS = _adapter(add_one)
+async_steps = adapter_for(add_one_async)
+sync_steps = adapter_for(add_one)
