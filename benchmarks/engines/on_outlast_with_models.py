@@ -1,7 +1,7 @@
 """Outlast with its defaults, and async steps that each take and return a pydantic model.
 
 The model is an order of 80 lines, about 10 KB as JSON. A run's own input and output stay small. The
-peers' steps carry one integer, so the ratios in this column understate Outlast's lead.
+peers' steps carry one integer, so this column's ratios compare more work with less.
 """
 
 from datetime import UTC, datetime
