@@ -35,8 +35,9 @@ class Run:
     pages: dict = field(default_factory=dict)  # by number
     mail: dict = field(default_factory=dict)  # by id, and kept once it is consumed
 
-    def unread(self):
-        return [each for each in self.mail.values() if each.number > self.head.mail_consumed]
+    def unread(self, known=0):
+        after = max(known, self.head.mail_consumed)
+        return [each for each in self.mail.values() if each.number > after]
 
     def stored(self, *, values=True):
         head = self.head
@@ -109,6 +110,11 @@ class Space:
             by_key[key].pages[number] = text
         for (key, letter_id), (number, body) in plan.mail.items():
             by_key[key].mail[letter_id] = Mail(number, plan.now, body)
+        for key, start, stop in plan.forgotten:
+            run = by_key.get(key)
+            for letter_id, mail in list(run.mail.items()) if run else ():
+                if start <= letter_id < stop and mail.number <= run.head.mail_consumed:
+                    del run.mail[letter_id]
 
 
 class Transaction:
@@ -180,8 +186,9 @@ class Transaction:
             head.epoch, head.status, head.detail = run.epoch, run.status, run.detail
             claimed.runs.append(run)
         claimed.more = len(due) > claim.limit
-        mine = [run for run in runs.values() if run.head.owner == sender]
-        claimed.mail = {run.head.id: run.unread() for run in mine if run.unread()}
+        for run_id, run in runs.items():
+            if run.head.owner == sender and (mail := run.unread(claim.mail_known.get(run_id, 0))):
+                claimed.mail[run_id] = mail
         return claimed
 
 

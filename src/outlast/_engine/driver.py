@@ -188,6 +188,12 @@ class Driver:
             self._feed.add_mail(mail)
         return self._feed.mail_known > known
 
+    @property
+    def mail_in_hand(self) -> int:
+        """The number of its last letter, while it has some to read and is keeping the run."""
+        is_reading = self._feed.has_mail and not self._scribe.has_taken_last
+        return self._feed.mail_known if is_reading else 0
+
     def advance(self) -> None:
         """Feed the body whatever has come, and ask to write."""
         if self._gone:

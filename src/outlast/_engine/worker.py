@@ -38,6 +38,8 @@ class Worker:
         self._resting: dict[Driver, None] = {}  # in memory with nothing to do, oldest first
         self._stragglers: dict[str, Driver] = {}  # given up, with a step's code still running
         self._awaiting_poll: dict[Driver, None] = {}
+        self._with_mail: dict[str, Driver] = {}  # that may have some still to read
+        self._mail_known: dict[str, int] = {}  # as the last claim said
         self._poll_wanted = False
         self._reap_wanted = False
         self._audit_wanted = False
@@ -90,6 +92,8 @@ class Worker:
         # The claim rides on the commit that makes a run due, which saves a commit of its own.
         if not (self._poll_wanted or any(map(_may_stir, writes))):
             return None
+        self._with_mail = {id: each for id, each in self._with_mail.items() if each.mail_in_hand}
+        self._mail_known = {id: each.mail_in_hand for id, each in self._with_mail.items()}
         claim = Claim(
             workflows=self.registry.keys(),
             limit=max(0, min(self.room(), _RUNS_PER_CLAIM)),
@@ -98,6 +102,7 @@ class Worker:
             reap=self._reap_wanted,
             # Frees what a claim with an unknown outcome may have given this worker.
             holding=list(self.drivers) if self._audit_wanted else None,
+            mail_known=self._mail_known,
         )
         self._poll_wanted = self._reap_wanted = self._audit_wanted = False
         self._claims_taken += 1
@@ -139,10 +144,12 @@ class Worker:
         for run_id, mail in claimed.mail.items():
             if (owner := self.drivers.get(run_id)) is not None and owner.receive(mail):
                 awaiting[owner] = None
+                self._with_mail[run_id] = owner
         for driver in awaiting:
             driver.advance()
         for driver in new:
-            if self.draining:
+            # One that was lost and has come back lacks the mail that its old driver had.
+            if self.draining or driver.run.id in self._mail_known:
                 driver.drain()
             elif driver.run.id not in self._stragglers:
                 self.trials.begin(driver)
@@ -181,6 +188,7 @@ class Worker:
         del self.drivers[run_id]
         self._resting.pop(driver, None)
         self._awaiting_poll.pop(driver, None)
+        self._with_mail.pop(run_id, None)
         if driver.effects.attempts:
             self._stragglers[run_id] = driver
         self.waiters.check(run_id)

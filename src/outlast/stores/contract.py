@@ -7,7 +7,7 @@ several threads, and raise only `StoreError`.
 
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Protocol, TypeAlias
@@ -303,11 +303,13 @@ class Claim:
     descendants: bool = False  # with `only`: their children too, and theirs, by `parent`
     reap: bool = False  # first free the runs of other workers that have died or lost their lease
     holding: Collection[str] | None = None  # first free the sender's runs that are not among these
+    # By run id: the mail up to this number is left out, even if the claim takes the run anew.
+    mail_known: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class Claimed:
-    as_of: float  # all mail sent before this time is here
+    as_of: float  # all mail sent before this time is here, or is within `mail_known`
     registered: bool = True  # a sender that is not a registered worker gets nothing
     runs: list[StoredRun] = field(default_factory=list)
     mail: dict[str, list[Mail]] = field(

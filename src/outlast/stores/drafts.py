@@ -23,6 +23,11 @@ from outlast.stores.tables import Head, Tables
 # back-off: mail cannot mend it, and each try replays its journal and reads all of its mail.
 DEAF_TO_MAIL = frozenset({Status.PENDING, Status.BLOCKED})
 
+# How the ids begin of children's endings, events, outcomes and nudges. A body ignores a copy of
+# one that was meant for an earlier generation. Not "followed:", which also names the cancel of a
+# child, and not "reply:", which keeps a late offer from having a remote step run again.
+_ANSWERS = ("ended", "event", "result", "failure", "place")
+
 
 class Draft:
     """Carry it out in the order of the attributes. Notes are written as it is made."""
@@ -35,6 +40,7 @@ class Draft:
         self.pages: list[tuple[int, int, str]] = []  # run key, page number, text
         self.mail: dict[tuple[int, str], tuple[int, str]] = {}  # (run key, id): (number, body)
         self.consumed: list[tuple[int, int, int]] = []  # run key, after, up to
+        self.forgotten: list[tuple[int, str, str]] = []  # run key, and ids from and before
         self.now = now
         self._heads: dict[str, Head | None] = {}
         self._deleted_ids: set[str] = set()
@@ -142,6 +148,11 @@ class Draft:
             self._hold(head, f"mail/{numbered(head.mail_count)}", keys)
         self._change(head)
         return Verdict.APPLIED
+
+    def _forget_answers(self, head: Head) -> None:
+        """Those that have been consumed. Only once no command of the run is open."""
+        if head.mail_consumed:
+            self.forgotten += [(head.key, f"{kind}:", f"{kind};") for kind in _ANSWERS]
 
     def _is_known(self, head: Head, letter_id: str) -> bool:
         identity = head.key, letter_id

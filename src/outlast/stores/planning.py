@@ -180,6 +180,7 @@ class Plan(Draft):
             self._set_summary(head, write.summary)
         if write.next_journal is not None:
             self._begin_generation(head, write.next_journal)
+            self._forget_answers(head)
         if head.status in TERMINAL:
             self._end(head)
         elif write.release is not None:

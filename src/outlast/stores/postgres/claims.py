@@ -12,6 +12,7 @@ from outlast.stores.postgres.statements import Row, Statement, columns
 from outlast.stores.postgres.transaction import Transaction
 
 _WAKES_PER_CLAIM = 10_000  # bounds a transaction when very many timers fall due together
+_LARGE_FAMILY = 256  # runs; a smaller one is listed, so that a backlog of others costs nothing
 
 # The values begin with the sender, the namespace, the time, and the bookmark's snapshot.
 _REGISTERED = "EXISTS (SELECT FROM @outlast_workers WHERE id = $1::text)"
@@ -33,11 +34,11 @@ def _queue_heads(ending: str, condition: str = "true") -> str:
         ORDER BY {PLACE} {ending}) r"""
 
 
-def _take(among: str, limit: str, queues: str | None = None) -> Statement:
+def _take(among: str, limit: str, queues: str | None = None, given: str = "") -> Statement:
     # A locked row is read as it is now, and all else as of the statement's start. A run that had
     # another owner in between is left, since its journal would be misjudged.
     return Statement(
-        f"""WITH chosen AS (
+        f"""WITH {given} chosen AS (
             SELECT * FROM @outlast_runs q
             WHERE {among} AND namespace = $2::text AND ready IS NOT FALSE AND {_SERVED}
             ORDER BY {PLACE} LIMIT {limit} FOR UPDATE SKIP LOCKED
@@ -58,23 +59,36 @@ def _take(among: str, limit: str, queues: str | None = None) -> Statement:
     )
 
 
-def _take_in_order(condition: str) -> Statement:
-    return _take(
-        f"key = ANY(ARRAY(SELECT key FROM {_NEWLY_READY})) AND {condition}",
-        "$9::bigint",
-        _queue_heads("LIMIT $9::bigint FOR UPDATE SKIP LOCKED", condition),
-    )
-
-
-_TAKE = _take_in_order("true")
-# Upwards from each due run: downwards, every claim would cost as much as the whole family.
-_TAKE_FAMILY = _take_in_order(
-    f"""CASE WHEN q.id = ANY($10::text[]) THEN true WHEN q.parent IS NOT NULL THEN EXISTS (
+_NEW_KEYS = f"ARRAY(SELECT key FROM {_NEWLY_READY})"
+_TAKE = _take(
+    f"key = ANY({_NEW_KEYS})", "$9::bigint", _queue_heads("LIMIT $9::bigint FOR UPDATE SKIP LOCKED")
+)
+# The recursion goes only as far as its rows are asked for.
+_FAMILY = f"""family AS (
+    WITH RECURSIVE members(run) AS (
+        SELECT unnest($10::text[]) COLLATE "C" UNION
+        SELECT c.id FROM members, LATERAL (
+            SELECT id FROM @outlast_runs WHERE namespace = $2::text AND parent = run
+            ORDER BY key LIMIT {_LARGE_FAMILY}) c)
+    SELECT run FROM members LIMIT {_LARGE_FAMILY}),"""
+_IS_LARGE = f"(SELECT count(*) FROM family) = {_LARGE_FAMILY}"
+_FAMILY_KEYS = f"""ARRAY(
+    SELECT (SELECT key FROM @outlast_runs WHERE {NAME} = $2::text || chr(10) || run) FROM family)"""
+# Upwards from each due run: downwards, every claim would cost as much as a large family.
+_IS_KIN = f"""CASE WHEN q.id = ANY($10::text[]) THEN true WHEN q.parent IS NOT NULL THEN EXISTS (
         WITH RECURSIVE ancestors(run) AS (
             SELECT q.parent UNION
             SELECT (SELECT parent FROM @outlast_runs WHERE {NAME} = $2::text || chr(10) || run)
             FROM ancestors WHERE run IS NOT NULL)
         SELECT FROM ancestors WHERE run = ANY($10::text[])) END"""
+_TAKE_FAMILY = _take(
+    f"""key = ANY(CASE WHEN {_IS_LARGE} THEN {_NEW_KEYS} ELSE {_FAMILY_KEYS} END)
+    AND CASE WHEN {_IS_LARGE} THEN {_IS_KIN} ELSE true END""",
+    "$9::bigint",
+    _queue_heads(
+        f"LIMIT CASE WHEN {_IS_LARGE} THEN $9::bigint ELSE 0 END FOR UPDATE SKIP LOCKED", _IS_KIN
+    ),
+    given=_FAMILY,
 )
 _TAKE_NAMED = _take(f"{NAME} = ANY($4::text[])", "$7::bigint")  # names in place of the snapshot
 
@@ -103,10 +117,13 @@ _STANDING = Statement(
             (SELECT min(wake_at) FROM {_TOUCHED} WHERE NOT ready))"""
 )
 _HAS_MAIL = "mail_count > mail_consumed"
+# A run whose mail is all known still gives a row, so that it stays in the bookmark.
 _MAIL = Statement(
-    f"""SELECT r.id, m.*, r.key FROM @outlast_runs r, LATERAL (
+    f"""SELECT r.id, m.*, r.key FROM @outlast_runs r LEFT JOIN LATERAL (
         SELECT number, sent_at, body FROM @outlast_mail
-        WHERE run = r.key AND body IS NOT NULL ORDER BY number) m
+        WHERE run = r.key AND body IS NOT NULL
+            AND number > coalesce(($5::bigint[])[array_position($4::text[], r.id)], 0)
+        ORDER BY number) m ON true
     WHERE owner IS NOT DISTINCT FROM $1::text AND {_HAS_MAIL} AND key = ANY(CASE
         WHEN $2::pg_snapshot IS NULL
         THEN ARRAY(SELECT key FROM @outlast_runs WHERE owner = $1::text AND {_HAS_MAIL})
@@ -138,7 +155,8 @@ class Claiming:
             self._taken = transaction.queue(_TAKE_NAMED, *asker, names, *workflows, claim.limit)
         # After every write, since a snapshot counts its own transaction as seen.
         self._standing = transaction.queue(_STANDING, *queues, bookmark.first_timer)
-        self._mail = transaction.queue(_MAIL, batch.sender, snapshot, bookmark.with_mail)
+        known = list(claim.mail_known), list(claim.mail_known.values())
+        self._mail = transaction.queue(_MAIL, batch.sender, snapshot, bookmark.with_mail, *known)
 
     def claimed(self, as_of: float, lost: list[str]) -> Claimed:
         registered, next_wake_at = self._standing[0][:2]
@@ -148,7 +166,8 @@ class Claiming:
         claimed.runs = [run_from(row).as_claimed(self._now) for row in self._taken]
         claimed.more = len(self._taken) >= self._limit or len(self.woken) >= _WAKES_PER_CLAIM
         for run_id, number, sent_at, body, _ in sorted(self._mail):
-            claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
+            if number is not None:
+                claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
         return claimed
 
     def next_bookmark(self) -> Bookmark:

@@ -45,13 +45,20 @@ _INSERT_MAIL = Statement(
     SELECT (SELECT {time_or("$1")}), *
     FROM unnest($2::bigint[], $3::text[], $4::bigint[], $5::text[])"""
 )
-# A consumed letter's id stays for the run's life, so that a copy still counts once.
+# A consumed letter's id stays, so that a copy still counts once.
 _CONSUME_MAIL = Statement(
     """UPDATE @outlast_mail SET body = NULL WHERE ctid = ANY(ARRAY(
         SELECT m.ctid FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) c(run, after, up_to),
         LATERAL (
             SELECT ctid FROM @outlast_mail WHERE run = c.run AND body IS NOT NULL
             AND number > c.after AND number <= c.up_to ORDER BY number) m))"""
+)
+_FORGET_MAIL = Statement(
+    """DELETE FROM @outlast_mail WHERE ctid = ANY(ARRAY(
+        SELECT m.ctid FROM unnest($1::bigint[], $2::text[], $3::text[]) c(run, start, stop),
+        LATERAL (
+            SELECT ctid FROM @outlast_mail WHERE run = c.run AND body IS NULL
+            AND id >= c.start AND id < c.stop ORDER BY id) m))"""
 )
 _CLEAR_JOURNALS = Statement("DELETE FROM @outlast_journal WHERE run = ANY($1::bigint[])")
 _DELETE_RUNS = Statement(
@@ -115,3 +122,5 @@ def update(transaction: Transaction, plan: Plan, tables: PostgresTables, clock: 
         transaction.queue(_INSERT_MAIL, clock.given(), *columns(mail))
     if plan.consumed:
         transaction.queue(_CONSUME_MAIL, *columns(plan.consumed))
+    if plan.forgotten:
+        transaction.queue(_FORGET_MAIL, *columns(plan.forgotten))

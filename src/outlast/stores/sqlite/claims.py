@@ -1,7 +1,7 @@
 """The statements by which runs gain and lose their owners."""
 
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from outlast._model.journal import to_json
 from outlast._model.mail import Mail
@@ -18,6 +18,7 @@ from outlast.stores.contract import (
 from outlast.stores.sqlite.reads import WHOLE_RUN, run_from
 
 _WAKES_PER_CLAIM = 10_000  # bounds a transaction when very many timers fall due together
+_LARGE_FAMILY = 256  # runs; a smaller one is listed, so that a backlog of others costs nothing
 
 _OF_WORKFLOW = (
     "workflow = json_extract(w.value, '$[0]') AND version = json_extract(w.value, '$[1]')"
@@ -41,7 +42,7 @@ def _pick(condition: str) -> str:
 
 
 _PICK = _pick("1")
-# Upwards from each due run: downwards, every claim would cost as much as the whole family.
+# Upwards from each due run: downwards, every claim would cost as much as a large family.
 _PICK_FAMILY = _pick(
     """(q.id IN (SELECT value FROM json_each(:only)) OR q.parent IS NOT NULL AND EXISTS (
         WITH RECURSIVE ancestors(id) AS (
@@ -63,10 +64,17 @@ _TAKE = """
 _READ = f"""
     SELECT {WHOLE_RUN} FROM json_each(?) j CROSS JOIN outlast_runs r ON r.key = j.value
     ORDER BY r.priority DESC, r.key"""
-_OWNERS_MAIL = """
-    SELECT r.id, number, sent_at, CAST(body AS TEXT)
-    FROM outlast_runs r INDEXED BY outlast_runs_owned CROSS JOIN outlast_mail ON run = r.key
-    WHERE owner = ? AND (mail_count > mail_consumed) = 1 AND body IS NOT NULL"""
+_OWNED_WITH_MAIL = """
+    SELECT key, id FROM outlast_runs INDEXED BY outlast_runs_owned
+    WHERE owner = ? AND (mail_count > mail_consumed) = 1"""
+_MAIL_AFTER = """
+    SELECT run, number, sent_at, CAST(body AS TEXT)
+    FROM json_each(?) j CROSS JOIN outlast_mail INDEXED BY outlast_mail_unread
+    ON run = json_extract(j.value, '$[0]') AND number > json_extract(j.value, '$[1]')
+    WHERE body IS NOT NULL"""
+_CHILDREN = """
+    SELECT r.id FROM json_each(?) j CROSS JOIN outlast_runs r INDEXED BY outlast_runs_parent
+    ON namespace = ? AND r.parent = j.value LIMIT ?"""
 _FREED = """owner = NULL, epoch = epoch + 1, ready = 1,
     status = iif(status = 'suspended', status, 'pending')"""
 _BLAMED = f"crashes = crashes + (status != 'suspended' AND crashes < {CRASHES_COUNTED})"
@@ -102,8 +110,7 @@ class Claims:
         if claim.limit > 0:
             claimed.runs = self._take(claim)
         claimed.more |= len(claimed.runs) >= claim.limit
-        for run_id, number, sent_at, body in sorted(db.execute(_OWNERS_MAIL, (sender,))):
-            claimed.mail.setdefault(run_id, []).append(Mail(number, sent_at, body))
+        claimed.mail = self._mail(claim.mail_known)
         return claimed
 
     def strike_off(self, worker_id: str, *, died: bool) -> None:
@@ -124,15 +131,35 @@ class Claims:
             self._make_due(_FREED, among, sender, to_json(list(strays)))
         return [run_id for run_id in holding if run_id not in owned]
 
+    def _mail(self, known: Mapping[str, int]) -> dict[str, list[Mail]]:
+        mail: dict[str, list[Mail]] = {}
+        if ids := dict(self._db.execute(_OWNED_WITH_MAIL, (self._batch.sender,)).fetchall()):
+            after = to_json([(key, known.get(run_id, 0)) for key, run_id in ids.items()])
+            for key, *letter in sorted(self._db.execute(_MAIL_AFTER, (after,))):
+                mail.setdefault(ids[key], []).append(Mail(*letter))
+        return mail
+
+    def _small_family(self, roots: Collection[str]) -> set[str] | None:
+        """Those runs and their descendants, or None if they are many."""
+        family, youngest = set(roots), set(roots)
+        while youngest and len(family) < _LARGE_FAMILY:
+            values = to_json(list(youngest)), self._batch.namespace, _LARGE_FAMILY
+            youngest = {run_id for (run_id,) in self._db.execute(_CHILDREN, values)} - family
+            family |= youngest
+        return family if len(family) < _LARGE_FAMILY else None
+
     def _take(self, claim: Claim) -> list[StoredRun]:
+        only, pick = claim.only, _PICK if claim.only is None else _PICK_NAMED
+        if only is not None and claim.descendants:
+            family = self._small_family(only)
+            only, pick = (only, _PICK_FAMILY) if family is None else (family, _PICK_NAMED)
         wanted = {
             "namespace": self._batch.namespace,
             "workflows": to_json(list(claim.workflows)),
-            "only": None if claim.only is None else to_json(list(claim.only)),
+            "only": None if only is None else to_json(list(only)),
             "limit": claim.limit,
         }
-        among = _PICK_FAMILY if claim.descendants else _PICK_NAMED
-        (keys,) = self._db.execute(_PICK if claim.only is None else among, wanted).fetchone()
+        (keys,) = self._db.execute(pick, wanted).fetchone()
         if keys == "[]":
             return []
         runs = [run_from(row).as_claimed(self._now) for row in self._db.execute(_READ, (keys,))]

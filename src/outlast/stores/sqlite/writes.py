@@ -36,11 +36,15 @@ _APPEND = f"""
     INSERT INTO outlast_journal SELECT key << {PAGE_BITS} | column1, column2
     FROM ({{rows}}) CROSS JOIN outlast_runs INDEXED BY outlast_runs_id
     ON namespace = column3 AND id = column4 AND owner = column5 AND epoch = column6"""
-# A consumed letter's id stays for the run's life, so that a copy still counts once.
+# A consumed letter's id stays, so that a copy still counts once.
 _CONSUME_MAIL = """
     UPDATE outlast_mail SET body = NULL WHERE rowid IN (
         SELECT m.rowid FROM ({rows}) CROSS JOIN outlast_mail m
         ON run = column1 AND number > column2 AND number <= column3 AND body IS NOT NULL)"""
+_FORGET_MAIL = """
+    DELETE FROM outlast_mail WHERE rowid IN (
+        SELECT m.rowid FROM ({rows}) CROSS JOIN outlast_mail m INDEXED BY outlast_mail_id
+        ON run = column1 AND id >= column2 AND id < column3 AND body IS NULL)"""
 _RUNS_BY_KEY = "json_each(?) j CROSS JOIN outlast_runs r ON r.key = j.value"
 _CLEAR_JOURNALS = f"""
     DELETE FROM outlast_journal WHERE slot IN (
@@ -174,3 +178,5 @@ def _carry_out(db: sqlite3.Connection, plan: Plan, namespace: str, now: float) -
         execute_rows(db, "INSERT INTO outlast_mail {rows}", mail)
     if plan.consumed:
         execute_rows(db, _CONSUME_MAIL, plan.consumed)
+    if plan.forgotten:
+        execute_rows(db, _FORGET_MAIL, plan.forgotten)

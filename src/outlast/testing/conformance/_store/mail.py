@@ -54,6 +54,9 @@ class MailCases:
         s.write(_send("x", "p"), _send("x", "q"), by="b")
         for _ in range(2):
             assert [mail.body for mail in s.claim(limit=0).mail["x"]] == ["p", "q"]
+        assert [mail.body for mail in s.claim(mail_known={"x": 1, "y": 2}).mail["x"]] == ["q"]
+        assert s.claim(mail_known={"x": 2}).mail == {}
+        assert [mail.body for mail in s.claim().mail["x"]] == ["p", "q"]
         s.write(advance(run, page="0", mail_consumed=1))
         assert [mail.body for mail in s.claim().mail["x"]] == s.mail("x") == ["q"]
         assert s.claim("b").mail == {}

@@ -186,7 +186,9 @@ class RunCases:
     @case
     @staticmethod
     def test_a_next_journal_replaces_the_old(s: Bench) -> None:
-        run = s.own("x", pages=["0", "1"], letters=[Letter("1", "unread")])
+        answer, *kept = Letter("event:1", ""), Letter("signal:1", ""), Letter("event:2", "unread")
+        run = s.own("x", pages=["0", "1"], letters=[answer, *kept])
+        s.write(advance(run, mail_consumed=2))
         pending, now = Summary(Status.PENDING, "1"), Release(s.clock.now(), 1)
         s.write(
             advance(run, page="2", page_number=2, summary=pending, release=now, next_journal=["n"])
@@ -194,6 +196,8 @@ class RunCases:
         run = s.take("x")
         s.write(advance(run, page="o", page_number=1))
         assert (s.load("x").pages, s.mail("x"), run.ties.generation) == (["n", "o"], ["unread"], 2)
+        assert s.edit(lambda desk: [desk.has_received("x", each.id) for each in kept]) == [True] * 2
+        assert not s.edit(lambda desk: desk.has_received("x", answer.id))
 
     @case
     @staticmethod
