@@ -13,15 +13,18 @@ from tests.support.engines import double, doubling, listening, reaches
 from tests.support.waiting import until
 
 
-async def test_a_scan_for_a_rare_workflow_stops_early_and_goes_on(url, monkeypatch):
-    monkeypatch.setattr(engine_surveying, "_REACH", 3)
+async def test_a_scan_for_filters_that_rarely_meet_stops_early_and_goes_on(url, monkeypatch):
+    monkeypatch.setattr(engine_surveying, "_REACH", 2)
+    tagged = (0, 1, 3, 5, 7, 9)
     async with Engine(url, work=False) as engine:
         for n in range(10):
-            await engine.start("rare" if n == 0 else "common", id=str(n))
-        pages = [await engine.scan_runs(workflow="rare")]
+            await engine.start("odd" if n % 2 else "even", id=str(n), tags=["eu"] * (n in tagged))
+        filters = {"workflow": "even", "tag": "eu"}
+        pages = [await engine.scan_runs(**filters)]
         while pages[-1].after is not None:
-            pages.append(await engine.scan_runs(workflow="rare", after=pages[-1].after))
+            pages.append(await engine.scan_runs(**filters, after=pages[-1].after))
         assert [[run.id for run in page.runs] for page in pages] == [[], [], ["0"]]
+        assert len((await engine.scan_runs(workflow="even")).runs) == 5
         assert (await engine.scan_runs(limit=9)).after == "1"
         assert (await engine.scan_runs(limit=10)).after is None
 

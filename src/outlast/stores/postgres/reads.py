@@ -1,16 +1,16 @@
 """The queries that read runs, journals and mail."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 from outlast._model.mail import Mail
-from outlast._model.status import Status
 from outlast._model.ties import read_ties
 from outlast.stores.contract import LoadedRun, RunQuery, StoredRun
 from outlast.stores.postgres.schema import ENDED, LISTED, NAME, name_of
 from outlast.stores.postgres.statements import Row, Statement
 from outlast.stores.postgres.transaction import BEGIN_SNAPSHOT, Transaction
-from outlast.stores.scanning import WHOLE_WAY, Route
+from outlast.stores.scanning import Found, Index, Route, scan, statuses_of
 from outlast.stores.sqlite.reads import status_from
 
 SUMMARY = """
@@ -20,11 +20,6 @@ SUMMARY = """
     r.crashes"""
 WHOLE_RUN = f"{SUMMARY}, (SELECT input FROM @outlast_inputs WHERE run = r.key), r.result"
 _KEY = f"(SELECT key FROM @outlast_runs WHERE {NAME} = $1::text)"
-BEFORE = f"(SELECT CASE WHEN $1::text IS NULL THEN {2**63 - 1} ELSE {_KEY} END)"
-# Not as an equality. With one, the planner may as well walk the primary key, as it does once most
-# runs share a status, and then reads every row to find those of a rare one.
-OF_WANTED_STATUS = f"{LISTED} AND status BETWEEN wanted AND wanted"
-NEWEST_OF_STATUS = "ORDER BY status DESC, key DESC"
 
 RUNS = Statement(f"SELECT {WHOLE_RUN} FROM @outlast_runs r WHERE {NAME} = ANY($1::text[])")
 _PAGES = Statement(f"SELECT entries FROM @outlast_journal WHERE run = {_KEY} ORDER BY page")
@@ -38,6 +33,34 @@ _ENDED_RUNS = Statement(
         AND (updated_at, id) > ($2::float8, $3::text) AND updated_at < $4::float8
     ORDER BY updated_at, id LIMIT $5::bigint"""
 )
+_KEY_OF = Statement(f"SELECT {_KEY}")
+
+# The filters that `PostgresIndexes._ask` gives. The server wants a type even for an unused one.
+_GIVEN = "WITH given AS (SELECT $1::text, $2::text[], $3::text, $4::text, $5::text)"
+_OF_STATUS = f"FROM @outlast_runs WHERE {LISTED} AND namespace = $1::text AND status = wanted"
+_BY_NAME = "ORDER BY workflow LIMIT 1"
+# One step down the index for each workflow, however many runs it has.
+_EVERY_WORKFLOW = f"""
+    WITH RECURSIVE met(name) AS (
+        (SELECT workflow {_OF_STATUS} {_BY_NAME})
+        UNION ALL
+        SELECT (SELECT workflow {_OF_STATUS} AND workflow > name {_BY_NAME})
+        FROM met WHERE name IS NOT NULL)
+    SELECT name FROM met WHERE name IS NOT NULL"""
+# Not as equalities. With one, the planner may as well walk the primary key, as it does once most
+# runs share a value, and then reads every row to find those of a rare one.
+_STRIDES = {
+    Index.STATUS: f"""
+        SELECT key {_OF_STATUS} AND workflow >= name AND (workflow, key) < (name, $6::bigint)
+        ORDER BY workflow DESC, key DESC LIMIT $7::bigint""",
+    Index.PARENT: """
+        SELECT key FROM @outlast_runs WHERE namespace = $1::text
+            AND parent >= $5::text AND (parent, key) < ($5::text, $6::bigint)
+        ORDER BY parent DESC, key DESC LIMIT $7::bigint""",
+    Index.TAG: """
+        SELECT run AS key FROM @outlast_tags WHERE tag = $4::text AND run < $6::bigint
+        ORDER BY run DESC LIMIT $7::bigint""",
+}
 
 
 def run_from(row: Row) -> StoredRun:
@@ -79,46 +102,72 @@ def load(transaction: Transaction, namespace: str, run_id: str) -> LoadedRun | N
     return LoadedRun(run_from(runs[0]), [page for (page,) in pages], [Mail(*row) for row in mail])
 
 
-def list_runs(
-    transaction: Transaction, namespace: str, query: RunQuery, route: Route = WHOLE_WAY
-) -> list[StoredRun]:
-    statuses = list(Status if query.statuses is None else set(query.statuses))
-    after = None if query.after is None else name_of(namespace, query.after)
-    by_tag = query.tag is not None and not route.by_status
-    statement = _listing(by_tag=by_tag, by_parent=query.parent is not None)
-    filters = (query.workflow, query.tag, query.parent, route.last_key)
-    rows = transaction.only(statement, after, namespace, statuses, query.limit, *filters)
-    return [run_from(row) for row in rows]
+def list_runs(transaction: Transaction, namespace: str, query: RunQuery) -> list[StoredRun]:
+    with indexes_of(transaction, namespace) as indexes:
+        return scan(indexes, query)[0]
+
+
+class PostgresIndexes:
+    def __init__(self, transaction: Transaction, namespace: str) -> None:
+        self._transaction = transaction
+        self._namespace = namespace
+
+    def key_of(self, run_id: str) -> int | None:
+        [(key,)] = self._transaction.ask(_KEY_OF, name_of(self._namespace, run_id))
+        return None if key is None else int(key)
+
+    def survey(self, query: RunQuery, route: Route) -> list[tuple[int, int]]:
+        return self._ask(_survey(route.index, query.workflow is None), query, route)
+
+    def read(self, query: RunQuery, route: Route, limit: int) -> Found:
+        statement = _listing(route.index, query.workflow is None)
+        rows = self._ask(statement, query, route, route.last_key, limit)
+        return [(row[-1], run_from(row)) for row in rows]
+
+    def _ask(self, statement: Statement, query: RunQuery, route: Route, *more: int) -> list[Row]:
+        filters = (self._namespace, statuses_of(query), query.workflow, query.tag, query.parent)
+        return self._transaction.ask(statement, *filters, route.before, route.stride, *more)
+
+
+@contextmanager
+def indexes_of(transaction: Transaction, namespace: str) -> Iterator[PostgresIndexes]:
+    """In one snapshot, or runs could enter a lane after its survey and push others out of reach."""
+    transaction.begin(BEGIN_SNAPSHOT)
+    yield PostgresIndexes(transaction, namespace)
+    transaction.commit()
+
+
+def _in_each_lane(index: Index, of_any_workflow: bool, select: str) -> str:
+    if index is not Index.STATUS:
+        return select
+    workflows = _EVERY_WORKFLOW if of_any_workflow else "SELECT $3::text AS name"
+    return f"""
+        SELECT lane.* FROM unnest($2::text[]) wanted,
+            LATERAL ({workflows}) workflows, LATERAL ({select}) lane"""
 
 
 @cache
-def _listing(*, by_tag: bool, by_parent: bool) -> Statement:
-    in_reach = f"key < {BEFORE} AND key >= $8::bigint"
-    matches = """namespace = $2::text AND ($5::text IS NULL OR workflow = $5::text)
-        AND ($7::text IS NULL OR parent = $7::text)"""
-    newest = "ORDER BY key DESC LIMIT $4::bigint"
-    if by_tag:
-        found = f"""
-            SELECT r.* FROM @outlast_tags t,
-                LATERAL (SELECT * FROM @outlast_runs WHERE key = t.run LIMIT 1) r
-            WHERE tag = $6::text AND run < {BEFORE} AND run >= $8::bigint
-                AND {matches} AND status = ANY($3::text[])
-            ORDER BY run DESC LIMIT $4::bigint"""
-    elif by_parent:
-        found = f"""
-            SELECT * FROM @outlast_runs WHERE parent = $7::text AND {in_reach} AND {matches}
-                AND status = ANY($3::text[]) AND $6::text IS NULL {newest}"""
-    else:
-        # The index holds each status in order of age. One short read for each, then a merge,
-        # costs the same however many runs there are.
-        found = f"""
-            SELECT r.* FROM unnest($3::text[]) wanted, LATERAL (
-                SELECT * FROM @outlast_runs
-                WHERE {OF_WANTED_STATUS} AND {in_reach} AND {matches}
-                    AND ($6::text IS NULL OR $6::text = ANY(tags))
-                {NEWEST_OF_STATUS} LIMIT $4::bigint) r
-            {newest}"""
-    return Statement(f"SELECT {SUMMARY}, NULL, NULL FROM ({found}) r ORDER BY r.key DESC")
+def _survey(index: Index, of_any_workflow: bool) -> Statement:
+    select = f"SELECT count(*), coalesce(min(key), 0) FROM ({_STRIDES[index]}) stride"
+    return Statement(f"{_GIVEN} {_in_each_lane(index, of_any_workflow, select)}")
+
+
+@cache
+def _listing(index: Index, of_any_workflow: bool) -> Statement:
+    """The keys are put in order first, so that rows are read only until the page is full."""
+    has_tag = "true" if index is Index.TAG else "($4::text IS NULL OR $4::text = ANY(tags))"
+    return Statement(
+        f"""SELECT {SUMMARY}, NULL, NULL, r.key FROM (
+            SELECT r.* FROM (
+                SELECT key FROM ({_in_each_lane(index, of_any_workflow, _STRIDES[index])}) lanes
+                WHERE key >= $8::bigint ORDER BY key DESC) newest,
+                LATERAL (SELECT * FROM @outlast_runs WHERE key = newest.key LIMIT 1) r
+            WHERE namespace = $1::text AND status = ANY($2::text[]) AND {has_tag}
+                AND ($3::text IS NULL OR workflow = $3::text)
+                AND ($5::text IS NULL OR parent = $5::text)
+            ORDER BY newest.key DESC LIMIT $9::bigint) r
+        ORDER BY r.key DESC"""
+    )
 
 
 def ended_runs(

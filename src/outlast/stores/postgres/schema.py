@@ -72,8 +72,9 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             result text
         ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 5000)""",
         f"CREATE UNIQUE INDEX {ID_INDEX} ON @outlast_runs ({NAME})",
+        # It serves listing by workflow too, which spares each update an entry in another index.
         f"""CREATE INDEX outlast_runs_status
-            ON @outlast_runs (namespace, status, key) WHERE {LISTED}""",
+            ON @outlast_runs (namespace, status, workflow, key) WHERE {LISTED}""",
         f"""CREATE INDEX outlast_runs_ready
             ON @outlast_runs ({QUEUE}, (~priority), key) WHERE ready""",
         f"CREATE INDEX outlast_runs_asleep ON @outlast_runs (namespace, wake_at) WHERE {ASLEEP}",

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from outlast._model.journal import to_json
@@ -10,7 +10,7 @@ from outlast._model.mail import Mail
 from outlast._model.status import Status
 from outlast._model.ties import read_ties
 from outlast.stores.contract import LoadedRun, RunQuery, StoredRun
-from outlast.stores.scanning import WHOLE_WAY, Route
+from outlast.stores.scanning import Found, Index, Route, scan, statuses_of
 from outlast.stores.sqlite.schema import ENDED, PAGE_BITS
 
 SLOTS_OF_RUN = f"slot BETWEEN r.key << {PAGE_BITS} AND ((r.key + 1) << {PAGE_BITS}) - 1"
@@ -25,6 +25,27 @@ SUMMARY = f"""
     CAST(r.parent AS TEXT), CAST(r.ties AS TEXT), CAST(r.crashes AS INTEGER)"""
 WHOLE_RUN = f"""{SUMMARY},
     (SELECT CAST(input AS TEXT) FROM outlast_inputs WHERE run = r.key), CAST(r.result AS TEXT)"""
+
+_IN_NAMESPACE = "r.namespace = :namespace"
+_OF_STATUS = f"{_IN_NAMESPACE} AND r.status = :status"
+# One step down the index for each workflow, however many runs it has.
+_WORKFLOWS = f"""
+    WITH RECURSIVE met(name) AS (
+        SELECT min(workflow) FROM outlast_runs r WHERE {_OF_STATUS}
+        UNION ALL
+        SELECT (SELECT min(workflow) FROM outlast_runs r WHERE {_OF_STATUS} AND workflow > name)
+        FROM met WHERE name IS NOT NULL)
+    SELECT name FROM met WHERE name IS NOT NULL"""
+_LANES = {
+    Index.STATUS: f"""SELECT key FROM outlast_runs r INDEXED BY outlast_runs_status
+        WHERE {_OF_STATUS} AND workflow = :workflow""",
+    Index.TAG: "SELECT run AS key FROM outlast_tags WHERE tag = :tag",
+    Index.PARENT: f"""SELECT key FROM outlast_runs r INDEXED BY outlast_runs_parent
+        WHERE {_IN_NAMESPACE} AND parent = :parent""",
+}
+_SUMMARIES = f"""
+    SELECT {SUMMARY}, NULL, NULL, r.key
+    FROM json_each(?) j CROSS JOIN outlast_runs r ON r.key = j.value ORDER BY r.key DESC"""
 
 _STATUSES = {status.value: status for status in Status}
 
@@ -88,51 +109,80 @@ def load(db: sqlite3.Connection, namespace: str, run_id: str) -> LoadedRun | Non
     return LoadedRun(runs[0], [page for (page,) in pages], [Mail(*row) for row in mail])
 
 
-def list_runs(
-    db: sqlite3.Connection, namespace: str, query: RunQuery, route: Route = WHOLE_WAY
-) -> list[StoredRun]:
-    values: dict[str, object] = {"namespace": namespace, "limit": query.limit, "tag": query.tag}
-    source, age = "outlast_runs r", "r.key"
-    conditions = ["r.namespace = :namespace"]
-    by_tag = query.tag is not None and not route.by_status
-    if by_tag:
-        source, age = "outlast_tags t CROSS JOIN outlast_runs r ON r.key = t.run", "t.run"
-        conditions.append("t.tag = :tag")
-    elif query.tag is not None:
-        conditions.append("EXISTS (SELECT 1 FROM outlast_tags WHERE tag = :tag AND run = r.key)")
-    if route.last_id is not None:
-        conditions.append(f"{age} >= :last_key")
-        values["last_key"] = route.last_key
-    if query.workflow is not None:
-        conditions.append("r.workflow = :workflow")
-        values["workflow"] = query.workflow
-    if query.parent is not None:
-        conditions.append("r.parent = :parent")
-        values["parent"] = query.parent
-        if query.tag is None:
-            source += " INDEXED BY outlast_runs_parent"
-    if query.after is not None:
-        conditions.append(
-            f"{age} < (SELECT key FROM outlast_runs WHERE namespace = :namespace AND id = :after)"
-        )
-        values["after"] = query.after
-    # The status index holds each status in order of age. One short read for each, then a merge,
-    # costs the same however many runs there are.
-    statuses = list(Status if query.statuses is None else set(query.statuses))
-    if not by_tag and query.parent is None:
-        filters = [f"r.status = '{status.value}'" for status in statuses]
-    else:
-        filters = [f"r.status IN ({', '.join(repr(status.value) for status in statuses)})"]
-    rows: list[Any] = []
-    for status_filter in filters:
-        rows += db.execute(
-            f"""SELECT {SUMMARY}, NULL, NULL, r.key FROM {source}
-                WHERE {" AND ".join([*conditions, status_filter])}
-                ORDER BY {age} DESC LIMIT :limit""",
-            values,
-        )
-    rows.sort(key=lambda row: -row[-1])
-    return [run_from(row) for row in rows[: query.limit]]
+def list_runs(db: sqlite3.Connection, namespace: str, query: RunQuery) -> list[StoredRun]:
+    return scan(SqliteIndexes(db, namespace), query)[0]
+
+
+class SqliteIndexes:
+    """Use it inside a transaction."""
+
+    def __init__(self, db: sqlite3.Connection, namespace: str) -> None:
+        self._db = db
+        self._namespace = namespace
+
+    def key_of(self, run_id: str) -> int | None:
+        statement = "SELECT key FROM outlast_runs WHERE namespace = ? AND id = ?"
+        rows = self._db.execute(statement, (self._namespace, run_id)).fetchall()
+        return rows[0][0] if rows else None
+
+    def survey(self, query: RunQuery, route: Route) -> list[tuple[int, int]]:
+        statement = f"""
+            SELECT count(*), coalesce(min(key), 0)
+            FROM ({_LANES[route.index]} AND key < :before ORDER BY key DESC LIMIT :stride)"""
+        lanes = self._lanes(query, route)
+        return [row for lane in lanes for row in self._db.execute(statement, lane)]
+
+    def read(self, query: RunQuery, route: Route, limit: int) -> Found:
+        statement = f"""
+            SELECT key FROM ({_LANES[route.index]}) lane
+            WHERE key < :before AND key >= :last_key AND {_other_filters(query, route.index)}
+            ORDER BY key DESC LIMIT :limit"""
+        keys: list[int] = []
+        for lane in self._lanes(query, route):
+            # Once the page is full, a lane is read only as far as it could still change it.
+            last_key = keys[-1] if keys and len(keys) == limit else route.last_key
+            rows = self._db.execute(statement, {**lane, "last_key": last_key, "limit": limit})
+            keys = sorted(keys + [key for (key,) in rows], reverse=True)[:limit]
+        return [(row[-1], run_from(row)) for row in self._db.execute(_SUMMARIES, (to_json(keys),))]
+
+    def _lanes(self, query: RunQuery, route: Route) -> Iterator[dict[str, object]]:
+        """For each lane, the values that its statements take."""
+        values: dict[str, object] = {
+            "namespace": self._namespace,
+            "workflow": query.workflow,
+            "tag": query.tag,
+            "parent": query.parent,
+            "before": route.before,
+            "stride": route.stride,
+        }
+        if route.index is not Index.STATUS:
+            yield values
+            return
+        for status in statuses_of(query):
+            of_status = {**values, "status": status.value}
+            if query.workflow is not None:
+                yield of_status
+            else:
+                for (workflow,) in self._db.execute(_WORKFLOWS, of_status).fetchall():
+                    yield {**of_status, "workflow": workflow}
+
+
+def _other_filters(query: RunQuery, index: Index) -> str:
+    """SQL for what a run in a lane of the index has yet to pass."""
+    of_row, filters = [], []
+    if index is not Index.STATUS:
+        statuses = ", ".join(repr(status.value) for status in statuses_of(query))
+        of_row += [_IN_NAMESPACE, f"r.status IN ({statuses})"]
+        if query.workflow is not None:
+            of_row.append("r.workflow = :workflow")
+    if index is not Index.PARENT and query.parent is not None:
+        of_row.append("r.parent = :parent")
+    if of_row:
+        row = "outlast_runs r NOT INDEXED WHERE r.key = lane.key"
+        filters.append(f"EXISTS (SELECT 1 FROM {row} AND {' AND '.join(of_row)})")
+    if index is not Index.TAG and query.tag is not None:
+        filters.append("EXISTS (SELECT 1 FROM outlast_tags WHERE tag = :tag AND run = lane.key)")
+    return " AND ".join(filters) or "true"
 
 
 def ended_runs(

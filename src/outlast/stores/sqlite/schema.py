@@ -46,7 +46,8 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         # Apart from the run's row, because SQLite writes a whole row again at each change.
         "CREATE TABLE outlast_inputs (run INTEGER PRIMARY KEY, input TEXT NOT NULL)",
         "CREATE UNIQUE INDEX outlast_runs_id ON outlast_runs (namespace, id)",
-        "CREATE INDEX outlast_runs_status ON outlast_runs (namespace, status)",
+        # It serves listing by workflow too, which spares each commit the page of another index.
+        "CREATE INDEX outlast_runs_status ON outlast_runs (namespace, status, workflow)",
         """CREATE INDEX outlast_runs_ready
             ON outlast_runs (namespace, workflow, version, priority DESC) WHERE ready""",
         """CREATE INDEX outlast_runs_asleep
