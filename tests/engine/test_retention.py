@@ -138,7 +138,7 @@ async def test_many_runs_go_in_bounded_batches_and_an_idle_worker_writes_nothing
         await t.run(listening)
         await t.tick("1 day")
         assert len(await ids(t)) == 1
-        assert max(len(edit.runs) for b in faulty.batches for edit in evictions_in(b)) == 200
+        assert max(len(edit.runs) for b in faulty.batches for edit in evictions_in(b)) == 256
         faulty.batches.clear()
         for _ in range(5):
             await t.tick("1 day")

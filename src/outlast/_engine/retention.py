@@ -3,28 +3,36 @@
 A worker first claims a run with a note that the run owns. That keeps other workers from handing it
 to `on_evict` as well, spaces out the tries if that fails, and tells the run from a later one that
 has the same id. The deletion is fenced by the run's epoch, which a `retry` moves.
+
+Pages of runs follow each other through those stages, so that each commit can claim one page and
+delete another. A page grows to twice the runs that a commit can end.
 """
 
 import asyncio
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 
 from outlast._engine import events, threads, views
+from outlast._engine.committer import MAX_WRITES_PER_BATCH
 from outlast._engine.facilities import Facilities
-from outlast._model.carrying import kept_command
-from outlast._model.errors import HistoryError
+from outlast._engine.retention_parents import Parents
+from outlast._engine.retention_turns import Turns
 from outlast._model.history import RunHistory
-from outlast._model.journal import Command, Event, from_pages, to_json
+from outlast._model.journal import to_json
 from outlast._model.status import Status
 from outlast._workflow.steps import is_async
 from outlast.stores.contract import Delete, Desk, Edit, Edited, LoadedRun, StoredRun
 
 TOPIC = "evictions"  # by run: who has claimed it, until when, and for which try
 
-_RUNS_PER_BATCH = 200
+_FIRST_PAGE = 256  # it doubles while pages come back full
+_LARGEST_PAGE = 2 * MAX_WRITES_PER_BATCH
+_PAGES_AT_ONCE = 8
 _HOOKS_AT_ONCE = 16
 _EVENTS_PER_BATCH = 200
 _HOOK_TIMEOUT_S = 60.0
@@ -36,6 +44,8 @@ _SLOWEST_COMMIT_S = 300.0
 _BEGINNING = (float("-inf"), "")
 
 Place = tuple[float, str]  # when a run ended, and its id
+Read = Callable[[], Awaitable[list[StoredRun]]]
+Rule = Callable[[Desk, Sequence[StoredRun], str], set[str]]
 
 
 @dataclass(slots=True)
@@ -59,6 +69,9 @@ class Retention:
         self._is_stopping = is_stopping
         self._hook = facilities.settings.on_evict
         self._threads = facilities.runtime.threads("outlast-evict", _HOOKS_AT_ONCE)
+        self._parents = Parents(facilities.store, facilities.namespace)
+        self._parents_thread = facilities.runtime.threads("outlast-parents", 1)
+        self._claims, self._deletions = Turns(facilities.committer), Turns(facilities.committer)
         self._sweeps = [
             _Sweep(age_s, {status for status in ages_s if ages_s[status] == age_s})
             for age_s in sorted(set(ages_s.values()))
@@ -74,6 +87,7 @@ class Retention:
 
     def close(self) -> None:
         self._threads.close()
+        self._parents_thread.close()
 
     async def _work(self) -> None:
         try:
@@ -107,37 +121,58 @@ class Retention:
         place = min(sweep.place, sweep.revisit_from) if is_revisit else sweep.place
         # A run shows only once its ending has committed, which may be well after its time.
         revisit_from = (before - _SLOWEST_COMMIT_S, "") if is_revisit else sweep.revisit_from
-        needed: dict[str, set[str] | None] = {}
         passed = 0
-        while not self._is_stopping() and (page := await self._page(place, before)):
-            old = [run for run in page if run.status in sweep.statuses]
-            free = [run for run in old if not await self._is_needed(run, needed)]
-            gone = await self._evict(free, partial(self._page, place, before)) if free else set()
-            if gone:
-                self.on_deleted()
-            revisit_from = min(
-                [revisit_from, *((r.updated_at, "") for r in old if r.id not in gone)]
-            )
-            place, passed = _place_of(page[-1]), passed + len(page) - len(gone)
+        async with aclosing(self._pages_done(sweep, place, before)) as pages:
+            async for staying, last in pages:
+                old = ((run.updated_at, "") for run in staying if run.status in sweep.statuses)
+                revisit_from = min([revisit_from, *old])
+                place, passed = last, passed + len(staying)
         sweep.place, sweep.revisit_from = place, revisit_from
         if is_revisit:
             sweep.revisit_at = now + max(_REVISIT_S, passed * _REVISIT_PER_RUN_S)
 
-    async def _page(self, after: Place, before: float) -> list[StoredRun]:
+    async def _pages_done(
+        self, sweep: _Sweep, after: Place, before: float
+    ) -> AsyncGenerator[tuple[list[StoredRun], Place], None]:
+        """For each page in order, the runs that stay and the place of its last."""
+        # A claim must outlast the calls of the hook, so with one nothing is claimed ahead.
+        limit, largest, at_once = (
+            (_FIRST_PAGE, _LARGEST_PAGE, _PAGES_AT_ONCE)
+            if self._hook is None
+            else (_HOOKS_AT_ONCE, _HOOKS_AT_ONCE, 1)
+        )
+        under_way = deque[tuple[asyncio.Task[list[StoredRun]], Place]]()
+        has_more = True
+        try:
+            while (has_more := has_more and not self._is_stopping()) or under_way:
+                if not has_more or len(under_way) == at_once:
+                    task, last = under_way.popleft()
+                    yield await task, last
+                    continue
+                read = partial(self._page, after, before, limit)
+                if page := await read():
+                    after = _place_of(page[-1])
+                    under_way.append((self._facilities.spawn(self._thin(sweep, page, read)), after))
+                has_more, limit = len(page) == limit, min(2 * limit, largest)
+        finally:
+            # Cancelled, they would leave their runs claimed.
+            await asyncio.gather(*(task for task, _ in under_way), return_exceptions=True)
+
+    async def _page(self, after: Place, before: float, limit: int) -> list[StoredRun]:
         facilities = self._facilities
-        limit = _RUNS_PER_BATCH if self._hook is None else _HOOKS_AT_ONCE
         read = partial(facilities.store.ended_runs, facilities.namespace, after, before, limit)
         return await facilities.ask(read)
 
-    async def _is_needed(self, run: StoredRun, needed: dict[str, set[str] | None]) -> bool:
-        """Whether its parent would start it a second time if it were gone."""
-        if run.parent is None:
-            return False
-        if run.parent not in needed:
-            if len(needed) >= _RUNS_PER_BATCH:
-                del needed[next(iter(needed))]
-            needed[run.parent] = _children_needed_by(await self._load(run.parent))
-        return (children := needed[run.parent]) is None or run.id in children
+    async def _thin(self, sweep: _Sweep, page: list[StoredRun], read: Read) -> list[StoredRun]:
+        """Gives the runs that stay."""
+        free = [run for run in page if run.status in sweep.statuses]
+        if any(run.parent is not None for run in free):
+            choose = partial(self._parents.unneeded, free, self._facilities.now())
+            free = await threads.call(self._parents_thread, choose)
+        gone = await self._evict(free, read) if free else set()
+        if gone:
+            self.on_deleted()
+        return [run for run in page if run.id not in gone]
 
     async def _load(self, run_id: str) -> LoadedRun | None:
         facilities = self._facilities
@@ -145,11 +180,9 @@ class Retention:
 
     # Evicting them
 
-    async def _evict(
-        self, runs: list[StoredRun], read_again: Callable[[], Awaitable[list[StoredRun]]]
-    ) -> set[str]:
+    async def _evict(self, runs: list[StoredRun], read_again: Read) -> set[str]:
         token = self._facilities.runtime.token()
-        if not (claimed := await self._edit(_claim, runs, token)):
+        if not (claimed := await _edit(self._claims, _claim, runs, token)):
             return set()
         # What was claimed may be a new run under an old id.
         places = set(map(_place_of, await read_again()))
@@ -157,18 +190,7 @@ class Retention:
         if self._hook is not None:
             handed = await asyncio.gather(*map(self._hand_over, runs))
             runs = [run for run, is_handed in zip(runs, handed, strict=True) if is_handed]
-        return await self._edit(_delete, runs, token) if runs else set()
-
-    async def _edit(
-        self,
-        rule: Callable[[Desk, Sequence[StoredRun], str], set[str]],
-        runs: Sequence[StoredRun],
-        token: str,
-    ) -> set[str]:
-        edit = Edit(lambda desk: rule(desk, runs, token), [TOPIC], runs=[run.id for run in runs])
-        outcome = await self._facilities.committer.write(edit)
-        assert isinstance(outcome, Edited)
-        return set(outcome.value)
+        return await _edit(self._deletions, _delete, runs, token) if runs else set()
 
     async def _hand_over(self, run: StoredRun) -> bool:
         try:
@@ -201,31 +223,11 @@ def _place_of(run: StoredRun) -> Place:
     return run.updated_at, run.id
 
 
-def _children_needed_by(parent: LoadedRun | None) -> set[str] | None:
-    """Those whose outcomes its journal lacks. None for all, since it may yet be retried."""
-    if parent is None or parent.run.status is Status.COMPLETED:
-        return set()
-    if parent.run.status.terminal:
-        return None
-    awaited: dict[int, str] = {}
-    to_come: set[str] = set()  # that a retry has cut off, and that the body has yet to reach
-    try:
-        for entry in from_pages(parent.pages):
-            if isinstance(entry, Command) and entry.kind in ("child", "start_child"):
-                awaited[entry.n] = entry.key or ""
-                to_come.discard(awaited[entry.n])
-            elif not isinstance(entry, Event):
-                continue
-            elif entry.kind in ("result", "failure", "cancelled"):
-                awaited.pop(entry.n, None)
-            elif entry.kind == "kept" and entry.value is None:
-                to_come.add(kept_command(entry).key or "")
-            elif entry.kind == "resumed":
-                renamed = (entry.data or {}).get("keys", {})
-                awaited = {n: renamed.get(str(n), key) for n, key in awaited.items()}
-    except HistoryError:
-        return None
-    return {*awaited.values(), *to_come}
+async def _edit(turns: Turns, rule: Rule, runs: Sequence[StoredRun], token: str) -> set[str]:
+    edit = Edit(lambda desk: rule(desk, runs, token), [TOPIC], runs=[run.id for run in runs])
+    outcome = await turns.write(edit)
+    assert isinstance(outcome, Edited)
+    return set(outcome.value)
 
 
 def _claims_on(desk: Desk, runs: Sequence[StoredRun]) -> dict[str, tuple[str, float, int]]:
