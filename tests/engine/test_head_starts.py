@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import subprocess
+import sys
 
 import pytest
 
@@ -55,6 +57,39 @@ async def test_a_repeated_start_logs_and_does_nothing(engine, store, ordering, k
     assert sum(map(has_head_start, store.batches)) == 3
     assert (logged(caplog), len(keys)) == (["Ordering ['tea']"], 1)
     assert caplog.records[0].funcName == "ordering"
+
+
+async def test_a_first_record_keeps_its_arguments_for_filters(engine, ordering, caplog):
+    await engine.run(ordering, ["tea"])
+    assert (caplog.records[0].msg, caplog.records[0].args) == ("Ordering %s", (["tea"],))
+
+
+def test_configuring_logging_after_the_import_leaves_ctx_log_on():
+    program = """import logging.config, outlast
+logging.config.dictConfig({"version": 1})
+assert not logging.getLogger("outlast.workflow").disabled"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+async def test_a_script_that_starts_a_run_and_leaves_begins_no_step(url, ordering, keys):
+    async with Engine(url, workflows=[ordering]) as engine:
+        await engine.start(ordering, [])
+    assert keys == []
+
+
+async def test_a_start_with_signals_is_not_overtaken(store):
+    began = []
+
+    async def work(name: str) -> None:
+        began.append(name)
+
+    @workflow
+    async def job(ctx, name: str) -> None:
+        await ctx.step(work, name)
+
+    async with Engine(store, workflows=[job]) as engine:
+        await asyncio.gather(engine.run(job, "a", signals={"go": 1}), engine.run(job, "b"))
+    assert began == ["a", "b"]
 
 
 async def test_starts_of_one_id_in_one_batch_make_one_run(engine, ordering, keys):

@@ -6,9 +6,10 @@ import contextlib
 import pytest
 
 from outlast import Engine, workflow
-from outlast._engine import lanes
+from outlast._engine import lanes, listening
 from outlast.stores import PostgresStore
 from outlast.stores.contract import Advance, Batch, Follow, Verdict
+from outlast.stores.postgres.flights import Flight
 from outlast.stores.values import Follower
 from tests.support.engines import NoPolls
 from tests.support.postgres import Relay, Store, finish, held_at, meanwhile, start
@@ -49,7 +50,7 @@ def on_threads(monkeypatch):
 
 @pytest.mark.parametrize("route", ["postgres_url", "pooled_url"])
 async def test_a_lone_run_needs_no_thread(route, request, chain, on_threads, monkeypatch):
-    monkeypatch.setattr(lanes, "_LISTEN_FOR_S", PATIENCE_S)
+    monkeypatch.setattr(listening, "_PATIENCE_S", PATIENCE_S)
     url = request.getfixturevalue(route)
     async with Engine(url, workflows=[chain], _runtime=NoPolls()) as engine:
         assert await engine.run(chain) == [1, 2, 3]
@@ -64,6 +65,40 @@ async def test_a_loop_without_readers_uses_a_thread(postgres_url, chain, on_thre
     async with Engine(postgres_url, workflows=[chain]) as engine:
         assert await engine.run(chain) == [1, 2, 3]
         assert on_threads
+
+
+@pytest.mark.parametrize("place", [(PostgresStore, "send"), (Flight, "poll")])
+def test_ctrl_c_in_a_commit_repeats_no_step(postgres_url, chain, calls, place, monkeypatch):
+    def interrupt(*arguments):
+        outcome = usual(*arguments)
+        if len(calls) < 2:
+            return outcome
+        monkeypatch.undo()
+        if isinstance(outcome, Flight):
+            outcome.finish()
+        raise KeyboardInterrupt
+
+    async def work():
+        async with Engine(postgres_url, workflows=[chain], _runtime=NoPolls()) as engine:
+            return await engine.run(chain, id="x")
+
+    usual = getattr(*place)
+    monkeypatch.setattr(*place, interrupt)
+    monkeypatch.setattr(listening, "_PATIENCE_S", PATIENCE_S)
+    with asyncio.Runner() as runner:
+        task = runner.get_loop().create_task(work())
+        with pytest.raises(KeyboardInterrupt):
+            runner.get_loop().run_until_complete(task)
+        assert runner.run(asyncio.wait_for(task, PATIENCE_S)) == calls == [1, 2, 3]
+
+
+def test_what_the_socket_has_no_room_for_is_left_to_a_thread(postgres_url):
+    with Relay(postgres_url) as relay, Store(relay.url) as store:
+        relay.freeze()
+        sent = store.send(Batch("here", "a", [start("x", input="x" * 20_000_000)]))
+        assert sent.socket is None
+        relay.thaw()
+        assert sent.finish().outcomes == [Verdict.APPLIED]
 
 
 async def test_a_store_with_a_commit_of_its_own_sees_every_batch(postgres_url, chain):

@@ -147,6 +147,9 @@ class Relay:
     def freeze(self):
         self._flowing.clear()
 
+    def thaw(self):
+        self._flowing.set()
+
     def cut(self):
         while self._sockets:
             _hang_up(self._sockets.pop())

@@ -5,7 +5,8 @@ import contextvars
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeAlias
 
 from outlast._engine.facilities import Facilities
 from outlast._model.durations import format_seconds
@@ -15,6 +16,8 @@ from outlast._model.journal import Event
 from outlast._workflow.calls import StepCall, deadline
 from outlast._workflow.steps import CURRENT_STEP, StepInfo, is_async
 from outlast.stores.contract import StoredRun
+
+_Async: TypeAlias = Callable[..., Awaitable[Any]]
 
 logger = logging.getLogger("outlast")
 
@@ -64,9 +67,9 @@ class Attempt:
         is_stub = function is not call.function and call.kind != "transaction"
         if is_async(function) if is_stub else call.is_async:
             self._start_timeout()
-            self._await(lambda: function(*call.arguments))
+            self._await(function, call.arguments)
         else:
-            work = lambda: self._context.run(self._call_on_thread, function)  # noqa: E731
+            work = partial(self._context.run, self._call_on_thread, function)
             self._facilities.step_threads.submit(work, self._thread_done)
 
     def cancel(self) -> None:
@@ -85,14 +88,16 @@ class Attempt:
         self._interrupted |= self._task is not None and not self._task.done()
         self.cancel()
 
-    def _await(self, awaitable: Callable[[], Awaitable[Any]]) -> None:
+    def _await(self, function: _Async, arguments: tuple[Any, ...]) -> None:
         loop = self._facilities.loop
-        self._task = loop.create_task(self._call_on_loop(awaitable), context=self._context)
-        self._task.add_done_callback(self._task_done, context=self._facilities.context.copy())
+        self._task = loop.create_task(
+            self._call_on_loop(function, arguments), context=self._context
+        )
+        self._task.add_done_callback(self._task_done, context=self._facilities.callback_context)
 
-    async def _call_on_loop(self, awaitable: Callable[[], Awaitable[Any]]) -> Returned:
+    async def _call_on_loop(self, function: _Async, arguments: tuple[Any, ...]) -> Returned:
         try:
-            return self._encode(await awaitable())
+            return self._encode(await function(*arguments))
         except asyncio.CancelledError as error:
             if self._task is not None and self._task.cancelling():
                 raise
@@ -133,7 +138,7 @@ class Attempt:
             result.close()
             self._finish(None)
         else:
-            self._await(lambda: result)
+            self._await(lambda: result, ())
 
     def _task_done(self, task: asyncio.Task[Returned]) -> None:
         if task.cancelled() or task.exception():

@@ -387,7 +387,8 @@ class Driver:
             return suspended, None
         return suspended, Release(standing.wake_at(body, now, gate), feed.mail_known)
 
-    def written(self, outcome: Outcome | StoreError) -> None:
+    def written(self, outcome: Outcome | StoreError, *, after_caller: bool = False) -> None:
+        """`after_caller` lets whoever started the run go on first: they may close the engine."""
         if self._gone or (write := self._scribe.under_way) is None:
             return
         if isinstance(outcome, StoreError):
@@ -410,7 +411,15 @@ class Driver:
             self._worker.waiters.reached(self.run.id, summary.status)
         if self._scribe.has_taken_last:
             self.abandon()
+        elif after_caller:
+            self._facilities.loop.call_soon(self._carry_on_unless_overtaken)
         else:
+            self._carry_on()
+
+    def _carry_on_unless_overtaken(self) -> None:
+        if not self._gone and self._scribe.under_way is None:
+            if self._worker.draining:
+                self.effects.stop()
             self._carry_on()
 
     def _carry_on(self) -> None:

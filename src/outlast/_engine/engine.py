@@ -120,6 +120,7 @@ class Engine(Steering):
         )
         self._drain_timeout_s = optional_seconds(drain_timeout, "drain_timeout")
         self._work = work
+        is_virtual = type(self._runtime).time is not Runtime.time
         self._owns_store = not isinstance(url, StateStore)
         self.store: StateStore = (
             url
@@ -127,8 +128,10 @@ class Engine(Steering):
             else store_at(
                 url,
                 setup=setup,
-                clock=lambda: round(self._runtime.time() * 1e6) / 1e6,
-                virtual=type(self._runtime).time is not Runtime.time,
+                clock=(lambda: round(self._runtime.time(), 6))
+                if is_virtual
+                else self._runtime.time,
+                virtual=is_virtual,
             )
         )
         if not isinstance(transport, Transport | None):  # not shown: a URL may hold a password

@@ -44,6 +44,7 @@ class Facilities:
         self.context = contextvars.copy_context()  # each step starts from a copy of it
         self.context.run(ALLOWS_LARGE.set, lambda: settings.blobs is not None)
         self.context.run(STEP_FACILITIES.set, self)
+        self.callback_context = self.context.copy()  # for what follows a step, on the loop
         self.step_threads = runtime.threads("outlast-step", settings.max_threads)
         self.readers = self._store_threads("outlast-read", _READER_THREADS)
         self._writer = self._store_threads("outlast-commit", 1)
@@ -62,8 +63,9 @@ class Facilities:
         return self.runtime.threads(name, size) if self.store.blocking else NoThreads()
 
     def now(self) -> float:
-        """In whole microseconds, as `round(now, 6)` gives them at five times the cost."""
-        return round(self.store.now() * 1e6) / 1e6
+        now = self.store.now()
+        # The same as `round(now, 6)` while a float has the digits, at a fifth of its cost.
+        return round(now * 1e6) / 1e6 if now < 4e9 else round(now, 6)
 
     async def ask(self, work: Callable[[], T]) -> T:
         """Make a blocking call to the store."""

@@ -35,9 +35,10 @@ class Unwritten:
     chars: int = 0
     mail_consumed: int | None = None
     outcomes: list[Event] = field(default_factory=list)  # that exist nowhere else
-    steps: list[StepRecord] = field(default_factory=list)  # for `on_step`
-    then: list[Write] = field(default_factory=list)
-    opening: list[int] = field(default_factory=list)
+    # Most writes have none of these.
+    steps: tuple[StepRecord, ...] = ()  # for `on_step`
+    then: tuple[Write, ...] = ()
+    opening: tuple[int, ...] = ()
 
 
 class Feed:
@@ -79,8 +80,9 @@ class Feed:
 
     def take_unwritten(self) -> Unwritten:
         taken, self.unwritten = self.unwritten, Unwritten()
-        taken.then += self._effects.withdrawals
-        self._effects.withdrawals.clear()
+        if withdrawals := self._effects.withdrawals:
+            taken.then += tuple(withdrawals)
+            withdrawals.clear()
         return taken
 
     def take_emitted(self) -> None:
@@ -89,14 +91,14 @@ class Feed:
         if emitted:
             values = [emitted.popleft() for _ in range(len(emitted))]
             self._emits += 1
-            self.unwritten.then.append(Emit(self._run.id, values, (self._run.epoch, self._emits)))
+            self.unwritten.then += (Emit(self._run.id, values, (self._run.epoch, self._emits)),)
 
     def discard(self, in_doubt: Unwritten, *, keep_emitted: bool) -> list[Event]:
         """Drop what a replay will bring again, and give the outcomes, which it will not."""
         later = self.take_unwritten()
         if keep_emitted:
             writes = (*in_doubt.then, *later.then)
-            self.unwritten.then += [w for w in writes if isinstance(w, Emit) and w.mark]
+            self.unwritten.then += tuple(w for w in writes if isinstance(w, Emit) and w.mark)
         return [*in_doubt.outcomes, *later.outcomes]
 
     def run(self, body: Body, mail_as_of: float) -> None:
@@ -155,8 +157,8 @@ class Feed:
         lines = [to_line(event), *map(to_line, issued)]
         self.take_emitted()
         if (requests := body.made_requests) is not None:
-            unwritten.then += list(self._requester.writes_for(body, requests))
-            opening = [wait.n for wait, opens, _ in requests.waits if opens]
+            unwritten.then += tuple(self._requester.writes_for(body, requests))
+            opening = tuple(wait.n for wait, opens, _ in requests.waits if opens)
             unwritten.opening += opening
             self.opening.update(opening)
         unwritten.lines += lines
@@ -168,14 +170,14 @@ class Feed:
         ):
             assert isinstance(call, StepCall)
             begun = step_begun(call.command(), call.issued_at)
-            unwritten.steps.append(step_after(begun, event))
+            unwritten.steps += (step_after(begun, event),)
         if body.never_awaited and body.ending is not None and not ended:
             for forgotten in body.never_awaited:
                 logger.warning('Run "%s" never awaited %s.', body.run_id, forgotten)
 
     def _take_changed_steps(self, body: Body) -> None:
         calls, body.changed_steps = body.changed_steps, {}
-        effects = self._effects
+        effects, abandoned = self._effects, []
         for call in calls.values():
             if call.over:
                 continue
@@ -187,11 +189,13 @@ class Feed:
                     effects.hold(call)
                 elif call.withdrawn:
                     follower = Follower(body.run_id, body.nonce, call.n)
-                    self.unwritten.then.append(Abandon(call.identity, follower))
+                    abandoned.append(Abandon(call.identity, follower))
             elif call.withdrawn:
                 effects.withdraw(call)
             elif call.function is None or call.until is None:
                 effects.hold(call)
+        if abandoned:
+            self.unwritten.then += tuple(abandoned)
 
     def _read(self, body: Body, mail: Mail, now: float) -> bool:
         """False while its payload is on its way from the blob store."""

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from outlast._engine.committer import Request, Writer
 from outlast._engine.driver import Driver
 from outlast._engine.facilities import Facilities
-from outlast._engine.held_logs import HeldLogs
 from outlast._model.errors import CommitUnknownError, StoreError, StoreUnavailableError
 from outlast._model.status import Status
+from outlast._workflow.held_logs import HeldLogs
 from outlast.stores.contract import ANY_VERSION, Outcome, Start, StoredRun, Verdict, Write
 
 if TYPE_CHECKING:
@@ -29,10 +29,11 @@ def give_head_starts(
         return
     now = facilities.now()
     for place, start in starts.items():
-        if not isinstance(writers[place], Request) or not _can_begin_at_once(start):
+        if start.wake_at is not None:
             continue
-        if (driver := worker.admit_unborn(_as_claimed(start, now))) is None:
-            continue
+        is_plain = isinstance(writers[place], Request) and _is_plain(start)
+        if not is_plain or (driver := worker.admit_unborn(_as_claimed(start, now))) is None:
+            return  # the claim takes this one and the rest, in their order
         logs = HeldLogs()
         try:
             with logs:
@@ -50,10 +51,9 @@ def give_head_starts(
             writes[place] = start.with_first(first)
 
 
-def _can_begin_at_once(start: Start) -> bool:
-    waits = start.wake_at is not None or start.singleton is not None
+def _is_plain(start: Start) -> bool:
     has_past = start.letters or start.pages or start.parent is not None
-    return not (waits or has_past or start.version == ANY_VERSION)
+    return not (has_past or start.singleton is not None or start.version == ANY_VERSION)
 
 
 def _as_claimed(start: Start, now: float) -> StoredRun:
@@ -101,14 +101,15 @@ class _HeadStart:
             self._caller.written(outcome)
         elif outcome is Verdict.APPLIED:
             self._caller.written(outcome)
+            driver.written(outcome, after_caller=True)
             self._logs.release()
-            driver.written(outcome)
         else:
             driver.abandon()
-            if isinstance(outcome, CommitUnknownError):
-                self._worker.poll(audit=True)  # the run may be this worker's, with no driver
             is_final = isinstance(outcome, StoredRun | CommitUnknownError | StoreUnavailableError)
             if is_final or self._facilities.committer.is_closed:
                 self._caller.written(outcome)
             else:
                 self._facilities.committer.enqueue(self)
+            if isinstance(outcome, CommitUnknownError):
+                self._worker.poll(audit=True)  # the run may be this worker's, with no driver
+                self._logs.release()  # and its replay would be silent

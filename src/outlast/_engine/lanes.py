@@ -9,8 +9,10 @@ import asyncio
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
+from outlast._engine.listening import Listener
 from outlast._engine.threads import Threads
 from outlast._model.errors import CommitUnknownError, StoreError, StoreUnavailableError
 from outlast.stores.contract import (
@@ -39,7 +41,6 @@ _QUICK_S = 0.002
 # A quick commit earns one credit, and a slow one costs one for each _QUICK_S that it took.
 _CREDIT_NEEDED = 4
 _CREDIT_RANGE = (-256, 8)
-_LISTEN_FOR_S = 0.25  # then a thread waits on, under the store's own timeouts
 
 
 class Answers(NamedTuple):
@@ -58,8 +59,7 @@ class Lanes:
         self._monotonic = monotonic
         self._credit = 0
         self._loop = asyncio.get_running_loop()
-        self._can_listen = True
-        self._hand_over: Callable[[], None] | None = None  # the batch that is listened for
+        self._listener: Listener | None = None
 
     def commit(self, batch: Batch, on_done: OnDone) -> None:
         """One batch at a time. `on_done` may be called before this returns."""
@@ -68,57 +68,36 @@ class Lanes:
         if small and store.local:
             if self._credit < _CREDIT_NEEDED or not self._commit_on_loop(batch, on_done):
                 self._commit_on_thread(batch, on_done, judged=True)
-        elif small and self._can_listen and (sent := self._send(batch)) is not None:
-            self._listen(batch, sent, on_done)
-        else:
+        elif not (small and self._send(batch, on_done)):
             self._commit_on_thread(batch, on_done)
 
     def close(self) -> None:
-        if self._hand_over is not None:
-            self._hand_over()
+        if self._listener is not None:
+            self._listener.hand_over()
 
-    def _send(self, batch: Batch) -> Sent | None:
+    def _send(self, batch: Batch, on_done: OnDone) -> bool:
+        """False if nothing was sent, and a thread should take over."""
+
+        def on_committed(committed: Committed) -> None:
+            self._listener = None
+            on_done(_answers_in(committed))
+
+        def to_thread() -> None:
+            self._listener = None
+            self._commit_on_thread(batch, on_done, sent=sent)
+
         try:
-            return self._store.send(batch)
+            if (sent := self._store.send(batch)) is None:
+                return False
+            on_broken = partial(_report_interruption, batch, on_done)
+            self._listener = Listener(self._loop, sent, on_committed, to_thread, on_broken)
         except StoreError:
-            return None  # `commit` meets it too
-
-    def _listen(self, batch: Batch, sent: Sent, on_done: OnDone) -> None:
-        loop = self._loop
-
-        def stop_listening() -> None:
-            self._hand_over = None
-            loop.remove_reader(sent.socket)
-            patience.cancel()
-
-        def hand_over() -> None:
-            stop_listening()
-            self._commit_on_thread(batch, on_done, sent=sent)
-
-        def read() -> None:
-            stop_listening()  # first, since a broken connection closes its socket
-            try:
-                committed = sent.poll()
-            except WouldWait:
-                self._commit_on_thread(batch, on_done, sent=sent)
-            except BaseException as error:
-                on_done(_unknown(batch, error))
-                if not isinstance(error, Exception):
-                    raise
-            else:
-                if committed is None:
-                    self._listen(batch, sent, on_done)
-                else:
-                    on_done(_answers_in(committed))
-
-        try:
-            loop.add_reader(sent.socket, read)
-        except (NotImplementedError, OSError) as error:
-            # The default loop on Windows has no readers.
-            self._can_listen = isinstance(error, OSError)
-            self._commit_on_thread(batch, on_done, sent=sent)
+            return False  # `commit` meets it too
+        except BaseException as error:
+            _report_interruption(batch, on_done, error)
         else:
-            patience, self._hand_over = loop.call_later(_LISTEN_FOR_S, hand_over), hand_over
+            self._listener.listen()
+        return True
 
     def _commit_on_thread(
         self, batch: Batch, on_done: OnDone, *, judged: bool = False, sent: Sent | None = None
@@ -145,9 +124,7 @@ class Lanes:
             if certain and isinstance(error, WouldWait | StoreError):
                 batch.may_wait = True
                 return False
-            on_done(_unknown(batch, error))
-            if not isinstance(error, Exception):
-                raise
+            _report_interruption(batch, on_done, error)
         else:
             self._judge(batch, began)
             on_done(_answers_in(committed))
@@ -189,6 +166,12 @@ def _unknown(batch: Batch, error: BaseException) -> Answers:
     if not isinstance(error, CommitUnknownError):
         error = CommitUnknownError(f"The commit was interrupted by {error!r}.")
     return _failed(batch, error)
+
+
+def _report_interruption(batch: Batch, on_done: OnDone, error: BaseException) -> None:
+    on_done(_unknown(batch, error))
+    if not isinstance(error, Exception):
+        raise error
 
 
 def _is_small(batch: Batch) -> bool:

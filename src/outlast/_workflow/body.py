@@ -8,6 +8,7 @@ import weakref
 import zlib
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from outlast._model.errors import HistoryError, SerializationError, WorkflowCodeError
@@ -61,7 +62,6 @@ class Body:
         self.has_blobs = False  # whether the engine that takes its new turns has a blob store
         self.loop = BodyLoop(self._start_timer, self._report)
         self.calls = OpenCalls()
-        self.signals = SignalBuffer()
         self.closing = Closing(self)
         self.carryover: Carryover | None = None
         self.origin: dict[str, Any] = {}  # the data of the "started" event
@@ -72,11 +72,12 @@ class Body:
         self.timeout_s: float | None = None
         self.state: dict[str, str] = {}
         self.ending: Ending | None = None  # set once there is nothing more to run
-        self.never_awaited: list[str] = []
+        self.never_awaited: Sequence[str] = ()
         self.unstarted: dict[Call, Any] = {}
         # Steps that were issued, are to be sent again or were withdrawn, for the engine to take.
         self.changed_steps: dict[int, StepCall] = {}
         self._function = function
+        self._signals: SignalBuffer | None = None
         self._patches: dict[str, bool] = {}
         self._last_n = 0
         self._fault: faults.Fault | None = None
@@ -88,6 +89,12 @@ class Body:
         self._markers: list[Marker] = []
         self._withdrawn: list[StepCall] = []
         self._error_around: BaseException | None = None  # that whoever runs the turn is handling
+
+    @property
+    def signals(self) -> SignalBuffer:
+        if self._signals is None:
+            self._signals = SignalBuffer()
+        return self._signals
 
     @property
     def is_replaying(self) -> bool:
@@ -271,7 +278,7 @@ class Body:
             self.deadline = Call("timer", None, None, until=event.until, timeout_s=self.timeout_s)
             self.calls.add(self.deadline)
         self.loop.ranks = ordering.ranks_below(zlib.crc32(self.seed.encode()))
-        self.closing.start(lambda: self._function(Context(self), *arguments))
+        self.closing.start(partial(self._function, Context(self), *arguments))
 
     def close_deadline(self) -> None:
         if self.deadline is not None:

@@ -1,7 +1,7 @@
 """How a body ends: its leftover tasks, then its undos, then its route for the error."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -53,7 +53,7 @@ class Closing:
         self._errors: dict[int, tuple[BaseException, int, bool]] = {}
         self._swallowed_in: int | None = None
         self._steps_code_errors: list[BaseException] = []
-        self._leftover_tasks: list[asyncio.Task[Any]] = []
+        self._leftover_tasks: Sequence[asyncio.Task[Any]] = ()
         self._winding_up = False
         self._wound_up = False
         self._amends: asyncio.Task[None] | None = None
@@ -203,6 +203,9 @@ class Closing:
     def _wind_up(self, outcome: Ending) -> bool:
         """Cancel the tasks and close the generators that the body left. True once all are gone."""
         body, loop = self._body, self._body.loop
+        if loop.is_empty and not (body.issued or body.unstarted or body.calls.by_number):
+            self._winding_up = self._wound_up = True
+            return True
         forgotten = [call for call in body.issued if isinstance(call, StepCall)]
         first_time, self._winding_up = not self._winding_up, True
         body.close_deadline()

@@ -17,6 +17,7 @@ from outlast._workflow import talking
 from outlast._workflow.calls import Call, deadline
 from outlast._workflow.context_children import ChildContext
 from outlast._workflow.context_steps import StepContext
+from outlast._workflow.held_logs import holdable
 from outlast._workflow.sites import calling_site
 from outlast._workflow.steps import derived_uuid
 
@@ -29,7 +30,7 @@ T = TypeVar("T")
 class _ReplaySafeLog(logging.LoggerAdapter[logging.Logger]):
     def __init__(self, body: "Body") -> None:
         about = {"run_id": body.run_id, "workflow": body.definition.name}
-        super().__init__(logging.getLogger("outlast.workflow"), about)
+        super().__init__(holdable("outlast.workflow"), about)
         self._body = body
 
     def isEnabledFor(self, level: int) -> bool:

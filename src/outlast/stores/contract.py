@@ -364,7 +364,7 @@ class Committed:
 class Sent(Protocol):
     """A batch on its way to a server. It is over once a method has given `Committed`."""
 
-    socket: int  # readable when there is news
+    socket: int | None  # readable when there is news; None if only `finish` can go on
 
     def poll(self) -> Committed | None:
         """None while there is no answer. It never blocks: `WouldWait` asks for `finish`."""

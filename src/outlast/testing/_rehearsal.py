@@ -158,7 +158,7 @@ def _around_first_difference(*texts: str) -> list[str]:
 
 def _forgotten(body: Body) -> list[str]:
     if body.ending is not None and body.ending.failure is None:
-        return body.never_awaited
+        return list(body.never_awaited)
     unstarted = body.unstarted
     if body.ending is None:
         # It may yet await a call, unless the only references are the body's own and this one.

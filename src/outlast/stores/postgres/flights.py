@@ -16,7 +16,7 @@ class Flight:
     def __init__(
         self, pool: Pool, link: Link, shortcut: Shortcut, the_long_way: Callable[[], Committed]
     ) -> None:
-        self.socket = link.socket
+        self.socket: int | None = None
         self._pool = pool
         self._link: Link | None = link
         self._the_long_way = the_long_way
@@ -26,6 +26,8 @@ class Flight:
             transaction.begin_unless_implied()
             self._read = shortcut(transaction)
             transaction.send_off()
+            if link.has_sent_all():
+                self.socket = link.socket
         except (Refused, Lost) as error:
             self._error = error
         except BaseException:

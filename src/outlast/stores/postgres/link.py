@@ -120,10 +120,15 @@ class Link:
         except psycopg.OperationalError as error:
             raise Lost(str(error)) from None
 
+    def has_sent_all(self) -> bool:
+        try:
+            return not self._wire.flush()
+        except psycopg.OperationalError:
+            return False  # `receive` meets it too
+
     def is_answered(self) -> bool:
         """Whether `receive` would return or raise at once. It does not block."""
         try:
-            self._wire.flush()
             self._wire.consume_input()
             return self._take_results()
         except psycopg.OperationalError as error:
