@@ -61,14 +61,15 @@ class TestOnEachStore:
 async def test_capped_figures_say_so(engine, reader, web, monkeypatch):
     monkeypatch.setattr(_overview, "MOST_COUNTED", 2)
     monkeypatch.setattr(engine_surveying, "_REACH", 1)
-    await engine.run(echoing, 1, id="rare")
+    await engine.run(echoing, 1, id="rare", tags=["eu"])
+    await engine.run(echoing, 2)
     for n in range(3):
-        await engine.run(doubling, n)
+        await engine.run(doubling, n, tags=["eu"])
     text = text_of(await web.get("/"))
     assert "completed 2+" in text
     assert "Only the latest 2 endings are counted" in text
 
-    early = await web.get("/runs?workflow=echoing")
+    early = await web.get("/runs?workflow=echoing&tag=eu")
     assert "There may be older ones" in text_of(early)
     assert runs_in(await web.get(link_in(early, "Look further back"))) == ["rare"]
 

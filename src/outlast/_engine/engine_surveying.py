@@ -21,7 +21,7 @@ from outlast.stores.notes import LAST_KEY
 
 MAX_LISTED = 10_000
 
-_REACH = 50_000  # how many runs a scan passes over, for each status
+_REACH = 50_000  # about how many runs a scan passes over
 _MAX_COUNTED = 10**9
 _MAX_PERIODS = 10_000
 _MAX_CHARTED_S = 10 * 366 * 86_400

@@ -394,12 +394,6 @@ class RunQuery:
     after: str | None = None  # a run's id: only older runs match
     limit: int = 100
 
-    @property
-    def may_read_far(self) -> bool:
-        """Whether an index by status, by tag or by parent could give many that do not match."""
-        has_two_filters = self.tag is not None and self.statuses is not None
-        return self.parent is None and (self.workflow is not None or has_two_filters)
-
 
 class StateStore(ABC):
     """Where runs live."""
