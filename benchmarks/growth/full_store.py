@@ -13,7 +13,7 @@ from benchmarks.growth.tables import Figures
 from benchmarks.growth.work import check, check_runs, order, run_orders, warm_up
 from outlast import Context, Engine, workflow
 
-_ROUNDS = 6
+_ROUNDS = 24
 _PAGE = 100
 _ID_KINDS: dict[str, Callable[[], str | None]] = {
     "default ids": lambda: None,

@@ -344,8 +344,9 @@ async def send_mail(t, run_id, laps):
             await t.engine.publish("happened", {"path": path}, id=path)
     with contextlib.suppress(RunFinishedError):
         for kind, path, _ in leaves_of(laps):
-            for number in (1, 2) if kind == "signals" else ():
+            for number in (1, 1, 2) if kind == "signals" else ():
                 await t.engine.signal(run_id, path, number, id=f"{path}/{number}")
+                await asyncio.sleep(random.choice((0, 0, 0.05)))
 
 
 def check_that_all_was_undone(run_id, laps):
