@@ -22,6 +22,8 @@ def give_head_starts(
     worker: "Worker", facilities: Facilities, writers: list[Writer], writes: list[Write]
 ) -> None:
     """Changes the batch in place, unless that could let a run overtake one of higher priority."""
+    if facilities.committer.report_ready or facilities.committer.porter is not None:
+        return  # a queue shares the runs out, or their payloads must first be put away
     starts = {place: write for place, write in enumerate(writes) if isinstance(write, Start)}
     if not starts or len({start.priority for start in starts.values()}) > 1:
         return

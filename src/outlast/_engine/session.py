@@ -53,9 +53,7 @@ class Session:
             if facilities.settings.only_runs is None:
                 self.services += Triggers(facilities, registry), self.scheduler
                 self._add_cleaners()
-                # A queue shares runs out, and a porter must first put their payloads away.
-                if not committer.report_ready and committer.porter is None:
-                    committer.amend = partial(give_head_starts, self.worker, facilities)
+                committer.amend = partial(give_head_starts, self.worker, facilities)
         self._registry = registry
         self._subscriptions: list[Callable[[], None]] = []
         self._poll_alarm: Alarm | None = None
