@@ -156,6 +156,7 @@ async def test_new_runs_do_not_overtake_a_backlog(store):
 
     async with Engine(store, workflows=[job], max_runs=1) as engine:
         runs = [await engine.start(job, name) for name in "abc"]
+        assert [await run.status() for run in runs] == ["running", "pending", "pending"]
         last = asyncio.create_task(then_start(runs[0], "d"))
         go_on.set()
         await last
