@@ -1,6 +1,7 @@
 """Reads the fields of models, dataclasses and namedtuples without running their code."""
 
 import dataclasses
+import functools
 import sys
 from types import MemberDescriptorType
 from typing import Any
@@ -56,16 +57,21 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 def plain_fields_of(value: object) -> dict[str, Any] | None:
     """The `__dict__` itself, of a model that holds its declared fields and nothing else."""
-    cls = type(value)
-    if not is_model(cls):
-        return None
+    cls: type = type(value)
     try:
+        if type(cls) is type or (names := _field_names(cls)) is None:
+            return None
         stored: dict[str, Any] = _read(value, "__dict__")
         if _read(value, "__pydantic_extra__") or _read(value, "__pydantic_private__"):
             return None
-    except AttributeError:
+    except (AttributeError, TypeError):  # the latter for a class that cannot be hashed
         return None
-    return stored if stored.keys() == pydantic_fields(cls).keys() else None
+    return stored if [*stored] == names else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_names(cls: type) -> list[str] | None:
+    return [*pydantic_fields(cls)] if is_model(cls) else None
 
 
 def extras_of(value: object) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def _is_plainly_same(value: Any, copy: Any) -> bool:
             if (fields := plain_fields_of(value)) is None:
                 return _is_same_in_full(value, copy)
             value, copy = fields, plain_fields_of(copy)
-            if copy is None or [*value] != [*copy]:
+            if copy is None:
                 return False
         elif not _is_plainly_same([*value], [*copy]):
             return False
@@ -59,6 +59,9 @@ def _is_plainly_same(value: Any, copy: Any) -> bool:
     for part, twin in zip(value, copy):  # noqa: B905
         if (kind := type(part)) in _EQUAL_IS_SAME:
             if kind is not type(twin) or part != twin:
+                return False
+        elif kind is Decimal or kind is float:
+            if kind is not type(twin) or str(part) != str(twin):
                 return False
         elif not _is_plainly_same(part, twin):
             return False

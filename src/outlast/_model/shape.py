@@ -55,7 +55,7 @@ def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[
         if depth + known[1] > MAX_NESTING:
             raise _too_deep()
         return known
-    contents = _contents(value)
+    contents = value if type(value) is list else _contents(value)
     if contents is None:
         return _leaf_size(value), 0
     if depth >= MAX_NESTING:
@@ -77,6 +77,8 @@ def _measure(value: Any, seen: dict[int, tuple[int, int]], depth: int) -> tuple[
             size += len(repr(part)) + 1
         elif kind in _LEAST_BYTES:
             size += _LEAST_BYTES[kind] + 1
+        elif kind is Decimal:
+            size += len(str(part)) + 1
         else:
             try:
                 part_size, part_height = _measure(part, seen, depth + 1)

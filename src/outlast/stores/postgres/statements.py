@@ -50,6 +50,8 @@ def literal(value: object) -> str:
 
 
 def array(values: Sequence[object]) -> str:
+    if not any(issubclass(kind, str) for kind in set(map(type, values))):
+        return "{" + ",".join(map(str, values)).replace("None", "NULL") + "}"
     elements = [
         '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"'
         if isinstance(each, str)
