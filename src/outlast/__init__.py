@@ -1,6 +1,7 @@
 """Durable execution for Python that you can prove correct."""
 
 from outlast._engine.engine import Engine
+from outlast._engine.health import Health
 from outlast._engine.run import Run
 from outlast._engine.sync import SyncEngine, SyncRun
 from outlast._model.durations import Duration
@@ -55,6 +56,7 @@ from outlast._model.timeline import StepRecord, TimelineItem
 from outlast._workflow.children import ChildRun
 from outlast._workflow.context import Context
 from outlast._workflow.definition import Workflow, name_and_version, workflow, workflows_in
+from outlast._workflow.log_filter import RunLogFilter
 from outlast._workflow.schedules import Cron, Every
 from outlast._workflow.steps import Backoff, StepInfo, current_step
 
@@ -72,6 +74,7 @@ __all__ = [
     "FailedRun",
     "FailedUndo",
     "FatalError",
+    "Health",
     "HistoryError",
     "InvalidDurationError",
     "InvalidInputError",
@@ -89,6 +92,7 @@ __all__ = [
     "RunFinishedError",
     "RunHistory",
     "RunInfo",
+    "RunLogFilter",
     "RunNotFoundError",
     "RunPage",
     "RunResult",

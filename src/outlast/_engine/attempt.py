@@ -6,9 +6,10 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from outlast._engine.facilities import Facilities
+from outlast._engine.run_log import log_retry
 from outlast._model.durations import format_seconds
 from outlast._model.errors import SerializationError
 from outlast._model.failures import record_failure
@@ -17,7 +18,12 @@ from outlast._workflow.calls import StepCall, deadline
 from outlast._workflow.steps import CURRENT_STEP, StepInfo, is_async
 from outlast.stores.contract import StoredRun
 
+if TYPE_CHECKING:
+    from outlast._engine.otel.observer import StepWatch
+
 _Async: TypeAlias = Callable[..., Awaitable[Any]]
+
+_WORDS = {"result": "completed", "retry": "retrying", "failure": "failed"}
 
 logger = logging.getLogger("outlast")
 
@@ -59,10 +65,14 @@ class Attempt:
         self._task: asyncio.Task[Returned] | None = None
         self._timeout: asyncio.TimerHandle | None = None
         self._context = facilities.context.copy()
+        self._watch: StepWatch | None = None
 
     def start(self) -> None:
         call = self.call
         self._context.run(CURRENT_STEP.set, self._info)
+        if (observer := self._facilities.observer) is not None:
+            about = call.kind, self._run.workflow, self._run.ties.trace_context
+            self._watch = self._context.run(observer.step_begins, self._info, *about)
         function = self._facilities.runtime.step_function(call, self._run)
         is_stub = function is not call.function and call.kind != "transaction"
         if is_async(function) if is_stub else call.is_async:
@@ -160,8 +170,7 @@ class Attempt:
             f'Step "{self.call.name}" timed out after {format_seconds(timeout_s)}.'
         )
         self.cancel()
-        self.has_outcome = True
-        self._owner.attempt_reported(self, self._outcome(Returned(error=error)))
+        self._report(self._outcome(Returned(error=error)))
 
     def _finish(self, returned: Returned | None) -> None:
         """`returned` is None if the function was cut off, or never began."""
@@ -169,9 +178,18 @@ class Attempt:
         if self._timeout is not None:
             self._timeout.cancel()
         owes_outcome = returned is not None and not self.has_outcome
-        self._owner.attempt_reported(
-            self, self._outcome(returned) if returned and owes_outcome else None
-        )
+        self._report(self._outcome(returned) if returned and owes_outcome else None)
+
+    def _report(self, outcome: Event | None) -> None:
+        if (watch := self._watch) is not None:
+            self._watch = None
+            if outcome is None:
+                watch.end("cancelled" if self.call.given_up else "interrupted")
+            else:
+                watch.end(_WORDS[outcome.kind], outcome.data)
+        if outcome is not None and outcome.kind == "retry":
+            log_retry(self._info, outcome)
+        self._owner.attempt_reported(self, outcome)
 
     @property
     def cut_off(self) -> bool:
@@ -196,5 +214,9 @@ class Attempt:
         try:
             return self.call.policy.retries(error, self._info.attempt)
         except Exception:
-            logger.exception('retry_on of step "%s" failed, so it is not retried.', self.call.name)
+            logger.exception(
+                'retry_on of step "%s" failed, so it is not retried.',
+                self.call.name,
+                extra={"run_id": self._run.id},
+            )
             return False

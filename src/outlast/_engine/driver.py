@@ -159,6 +159,7 @@ class Driver:
         self._body, self.loading, self._version = body, False, self._definition.version
         body.has_blobs = self._facilities.settings.blobs is not None
         self.effects.nonce, self._suspicion.answers = body.nonce, body.answers
+        self._scribe.open_run()
         try:
             if body.turn_index < 0:
                 self._start(body)
@@ -395,7 +396,9 @@ class Driver:
             self._write_failed(outcome)
             return
         if outcome is not Verdict.APPLIED:
-            logger.info('Run "%s" has moved to another worker.', self.run.id)
+            logger.info(
+                'Run "%s" has moved to another worker.', self.run.id, extra={"run_id": self.run.id}
+            )
             self.abandon()
             return
         self._worker.note_written(self.run.id, self._scribe.stored(write).steps)
@@ -406,7 +409,7 @@ class Driver:
             run = self.run
             run.status, run.version = summary.status, summary.version
             run.detail, run.result = summary.detail, summary.result
-            self._worker.waiters.ended(run)
+            self._worker.note_ended(run)
         elif write.summary or write.mail_consumed:
             self._worker.waiters.reached(self.run.id, summary.status)
         if self._scribe.has_taken_last:

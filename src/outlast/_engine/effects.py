@@ -274,6 +274,7 @@ class Effects:
             attempt=call.attempt,
             name=call.name,
             input=call.input,
+            trace=self._run.ties.trace_context,
         )
 
     def _dispatch(self, call: StepCall) -> None:

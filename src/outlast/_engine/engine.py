@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from outlast._engine import messages
 from outlast._engine.engine_steering import Steering
@@ -52,6 +52,10 @@ from outlast.stores.urls import store_at
 from outlast.transports.contract import Handler, Transport
 from outlast.transports.database import DatabaseTransport
 
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 
@@ -71,7 +75,8 @@ class Engine(Steering):
     `url` is a path, `sqlite:///path`, `memory://` or a store; by default `$OUTLAST_URL`, then
     `outlast.db`. `work=False` makes a client that runs nothing. Runs that ended longer ago than
     `retention` are handed to `on_evict`, and deleted. Payloads of more than `blob_threshold` bytes
-    go to `blobs`, which the engine leaves open.
+    go to `blobs`, which the engine leaves open. Traces and metrics go to OpenTelemetry's global
+    providers, if those are set by the time it opens, or to the ones that are given.
     """
 
     def __init__(
@@ -98,6 +103,8 @@ class Engine(Steering):
         drain_timeout: Duration | None = 10,
         setup: Setup = "always",
         on_step: Callable[[str, StepRecord], None] | None = None,
+        tracer_provider: "TracerProvider | None" = None,
+        meter_provider: "MeterProvider | None" = None,
         _runtime: Runtime | None = None,
     ) -> None:
         self._options = {name: value for name, value in locals().items() if name != "self"}
@@ -117,10 +124,12 @@ class Engine(Steering):
             on_evict=on_evict,
             blobs=blobs,
             blob_threshold=blob_threshold,
+            tracer_provider=tracer_provider,
+            meter_provider=meter_provider,
         )
         self._drain_timeout_s = optional_seconds(drain_timeout, "drain_timeout")
         self._work = work
-        is_virtual = type(self._runtime).time is not Runtime.time
+        is_virtual = self._runtime.is_virtual
         self._owns_store = not isinstance(url, StateStore)
         self.store: StateStore = (
             url
@@ -334,6 +343,8 @@ class Engine(Steering):
             )
             if signals is not None:
                 start.letters = messages.letters_of(signals)
+        if facilities.observer is not None:
+            start.origin = facilities.observer.caller()
         return start, definition
 
     async def _comparable(self, outcome: Outcome, start: Start) -> Outcome:

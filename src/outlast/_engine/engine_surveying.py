@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 
 from outlast._engine import scheduler, views
+from outlast._engine.health import CLOSED, Health
 from outlast._engine.registry import Registry
 from outlast._engine.session import Session
 from outlast._engine.waiters import run_not_found
@@ -143,6 +144,11 @@ class Surveying:
             )
             for n in range(periods)
         ]
+
+    def health(self) -> Health:
+        """How this engine is doing. It does no I/O, and any thread may call it."""
+        session = self._session
+        return CLOSED if session is None else session.health()
 
     async def list_workers(self) -> list[WorkerInfo]:
         """The live workers of all processes, by id."""

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 from outlast._engine import threads
 from outlast._engine.committer import Committer
 from outlast._engine.fetching import Fetcher
+from outlast._engine.health import Pulse
 from outlast._engine.lanes import Lanes
+from outlast._engine.otel.finding import observer_for
 from outlast._engine.porter import Porter
 from outlast._engine.runtime import Runtime
 from outlast._engine.settings import Settings
@@ -58,6 +60,8 @@ class Facilities:
         self.topic_waits: dict[str, set[asyncio.Future[None]]] = {}  # for this engine's own writes
         self._complain_at: dict[str, float] = {}
         self._lookers: dict[Callable[[], None], None] = {}
+        self.pulse = Pulse(runtime, settings.max_stall_s)
+        self.observer = observer_for(self)
 
     def _store_threads(self, name: str, size: int) -> Threads:
         return self.runtime.threads(name, size) if self.store.blocking else NoThreads()

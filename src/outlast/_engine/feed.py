@@ -173,7 +173,12 @@ class Feed:
             unwritten.steps += (step_after(begun, event),)
         if body.never_awaited and body.ending is not None and not ended:
             for forgotten in body.never_awaited:
-                logger.warning('Run "%s" never awaited %s.', body.run_id, forgotten)
+                logger.warning(
+                    'Run "%s" never awaited %s.',
+                    body.run_id,
+                    forgotten,
+                    extra={"run_id": body.run_id},
+                )
 
     def _take_changed_steps(self, body: Body) -> None:
         calls, body.changed_steps = body.changed_steps, {}

@@ -20,7 +20,6 @@ class Membership:
         self._registry = registry
         self._announced: tuple[WorkflowKey, ...] = ()
         self._announcing: tuple[WorkflowKey, ...] = ()
-        self._loop_seen_at = facilities.runtime.monotonic()
         self._stop_renewing: Callable[[], None] | None = None
         self._stopped = False
 
@@ -46,8 +45,7 @@ class Membership:
         return stop_renewing is not None
 
     def refresh(self) -> None:
-        """Show that the loop is alive, and announce any workflows that were added."""
-        self._loop_seen_at = self._facilities.runtime.monotonic()
+        """Announce any workflows that were added."""
         if self._announced != self._registry.keys():
             self._facilities.committer.enqueue(self)
 
@@ -75,6 +73,6 @@ class Membership:
     def _renew(self) -> None:
         """On a thread, so that a step may block the loop for a while, but not for ever."""
         facilities = self._facilities
-        if facilities.runtime.monotonic() - self._loop_seen_at < facilities.settings.max_stall_s:
+        if not facilities.pulse.is_past_max_stall:
             with contextlib.suppress(StoreError):  # the worker's own writes report it
                 facilities.store.heartbeat(facilities.id, facilities.settings.lease_s)

@@ -70,6 +70,7 @@ class Requester:
             parent=self._run.id,
             follower=follower,
             detached=call.kind == "start_child",
+            origin=self._run.ties.trace_context,
         )
         if (definition := self.definition_for(call)) is not None:
             start.workflow, start.version = definition.name, definition.version

@@ -22,6 +22,11 @@ class Alarm(Protocol):
 
 
 class Runtime:
+    @property
+    def is_virtual(self) -> bool:
+        """Whether a test keeps its time."""
+        return type(self).time is not Runtime.time
+
     def time(self) -> float:
         """For a store that has no clock of its own. The engine itself asks the store."""
         return time.time()

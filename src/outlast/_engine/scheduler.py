@@ -192,7 +192,10 @@ class Scheduler:
         if held_up_by not in (None, duty.held_up_by):
             duty.held_up_by = held_up_by
             logger.warning(
-                'Workflow "%s" skips ticks until run "%s" has ended.', definition.name, held_up_by
+                'Workflow "%s" skips ticks until run "%s" has ended.',
+                definition.name,
+                held_up_by,
+                extra={"run_id": held_up_by},
             )
         return True
 

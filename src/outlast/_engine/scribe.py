@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from outlast._engine.effects import Effects
 from outlast._engine.facilities import Facilities
@@ -13,6 +14,9 @@ from outlast._model.journal import to_page
 from outlast._model.mail import Letter
 from outlast._model.status import TERMINAL
 from outlast.stores.contract import Advance, Release, StoredRun, Summary
+
+if TYPE_CHECKING:
+    from outlast._engine.otel.observer import Opening
 
 _NOTHING = Unwritten()
 
@@ -37,6 +41,7 @@ class Scribe:
         self._feed = feed
         self._effects = effects
         self.ask_to_write = ask_to_write
+        self._opening: Opening | None = None
         self._pause_s = 0.0
         self._pause: asyncio.TimerHandle | None = None
 
@@ -47,6 +52,10 @@ class Scribe:
     @property
     def has_long_failed(self) -> bool:
         return self._pause_s == LONGEST_PAUSE_S
+
+    def open_run(self) -> None:
+        if (observer := self._facilities.observer) is not None:
+            self._opening = observer.open_run(self._run)
 
     def outcomes_as_mail(self) -> list[Letter]:
         """For a run whose body has been dropped."""
@@ -65,7 +74,8 @@ class Scribe:
         if summary is not self.summary and summary == self.summary:
             self.summary = summary  # so that the next comparison is quick
         changed = summary is not self.summary or bool(self.salvage.outcomes)
-        if not (content.lines or content.mail_consumed or content.then or changed or release):
+        has_news = content.lines or content.mail_consumed or content.then
+        if not (has_news or changed or release or self._opening):
             return None
         self.content = content
         self.has_taken_last = release is not None or summary.status in TERMINAL
@@ -79,6 +89,8 @@ class Scribe:
             summary=summary if changed or release else None,
             release=release,
             then=content.then,
+            # With each summary too, which tells a store not to try a way that needs no ties.
+            trace=self._run.ties.trace if self._opening or changed or release else None,
         )
         return self.under_way
 
@@ -87,6 +99,9 @@ class Scribe:
         content, self.content, self.under_way = self.content, _NOTHING, None
         self.page_number += write.page is not None
         self.summary = write.summary or self.summary
+        if self._opening is not None and (observer := self._facilities.observer) is not None:
+            observer.run_opened(self._run, self._opening)
+            self._opening = None
         if content.opening:
             self._feed.opening.difference_update(content.opening)
         if self.salvage.outcomes:

@@ -19,6 +19,7 @@ from outlast._engine.waiters import Waiters
 from outlast._model.errors import EngineClosedError, OutlastError, StoreError
 from outlast._model.failures import record_failure
 from outlast._model.references import BlobError
+from outlast._workflow.steps import StepInfo
 from outlast.stores.contract import Desk, Edit, Edited, Outcome
 from outlast.stores.notes import LAST_KEY, after
 from outlast.transports import ledger
@@ -156,12 +157,10 @@ class Server:
         self.intake.carry_on()
 
     async def _serve(self, task: RemoteTask) -> None:
-        handler = self._handlers.by_name[task.name]
-        offload = self._handlers.offload or self._on_thread
         stream = _Stream(self._facilities, task, self._waiters)
         try:
             whole = await self._facilities.fetcher.patiently(task.run_id, task.input)
-            reply = await answer(replace(task, input=whole), handler, offload, stream.emit)
+            reply = await self._answer(replace(task, input=whole), stream.emit)
             # As after a crash: an error that being cut off may have caused is not the outcome.
             if not (self._cut_off and reply.failure is not None):
                 await stream.flush()
@@ -174,6 +173,23 @@ class Server:
             return
         finally:
             stream.close()
+
+    async def _answer(self, task: RemoteTask, emit: Callable[[str], None]) -> RemoteReply:
+        handler, watch = self._handlers.by_name[task.name], None
+        if (observer := self._facilities.observer) is not None:
+            step = StepInfo(task.run_id, task.name, task.attempt, task.key)
+            watch = observer.step_begins(step, "remote_step", None, task.trace)
+        outcome, failure = "interrupted", None
+        try:
+            reply = await answer(task, handler, self._handlers.offload or self._on_thread, emit)
+            if reply.failure is None:
+                outcome = "completed"
+            elif not self._cut_off:
+                outcome, failure = "failed", reply.failure
+            return reply
+        finally:
+            if watch is not None:
+                watch.end(outcome, failure)
 
     async def _on_thread(self, work: Callable[[], Any]) -> Any:
         context = contextvars.copy_context()
@@ -259,7 +275,12 @@ class _Stream:
                 edit = parcel(lambda *values: ledger.emitting(task, values, token), *values)
                 await write_patiently(facilities, edit)
             except OutlastError as error:
-                logger.warning('Run "%s" lost values that were emitted. %s', task.run_id, error)
+                logger.warning(
+                    'Run "%s" lost values that were emitted. %s',
+                    task.run_id,
+                    error,
+                    extra={"run_id": task.run_id},
+                )
             self._waiters.changed(task.run_id)
 
     def close(self) -> None:

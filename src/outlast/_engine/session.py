@@ -9,6 +9,7 @@ from typing import Protocol
 from outlast._engine.dispatching import Dispatching
 from outlast._engine.facilities import Facilities
 from outlast._engine.head_starts import give_head_starts
+from outlast._engine.health import DRAINING, STARTING, Health
 from outlast._engine.registry import Registry
 from outlast._engine.retention import Retention
 from outlast._engine.runtime import Alarm
@@ -50,6 +51,8 @@ class Session:
         self.scheduler = Scheduler(facilities, registry, self._is_stopping)
         if self.worker is not None:
             self.services.append(self.worker.limiter)
+            if facilities.observer is not None:
+                self.services.append(facilities.observer)
             if facilities.settings.only_runs is None:
                 self.services += Triggers(facilities, registry), self.scheduler
                 self._add_cleaners()
@@ -85,6 +88,16 @@ class Session:
             self._require_open()
             self.dispatching.start()
         self._set_poll_alarm()
+
+    def health(self) -> Health:
+        pulse, worker = self.facilities.pulse, self.worker
+        if self._poll_alarm is None:
+            return STARTING
+        if (stall := pulse.stall()) is not None:
+            return stall
+        if worker is None:
+            return Health("ok")
+        return DRAINING if worker.draining else pulse.outage() or Health("ok")
 
     def attend(self) -> None:
         if self._is_connected and not self._is_stopping():
@@ -140,6 +153,8 @@ class Session:
             self.waiters.check(run_id)
             self.waiters.changed(run_id)
             self.facilities.runtime.run_advanced(run_id)
+        if news.ended and self.facilities.observer is not None:
+            self.facilities.observer.ended_without_owners(news.ended)
 
     def _hint(self) -> None:
         """From any thread."""
@@ -156,6 +171,7 @@ class Session:
             self.worker.poll(reap=True, audit=audit)
 
     def _set_poll_alarm(self) -> None:
+        self.facilities.pulse.beat()
         interval_s = min(_SLOW_POLL_S, self.facilities.settings.max_stall_s / 4)
         self._poll_alarm = self.facilities.runtime.set_alarm(interval_s, self._slow_poll)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from outlast._engine.handlers import Handlers
+from outlast._engine.otel.finding import check_provider
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError
 from outlast._model.flow import Limit
@@ -39,6 +40,8 @@ class Settings:
     on_evict: OnEvict | None
     blobs: BlobStore | None
     blob_threshold: int
+    tracer_provider: object
+    meter_provider: object
 
     def __post_init__(self) -> None:
         check_count(self.max_runs, "max_runs")
@@ -62,6 +65,8 @@ class Settings:
                 "as FileBlobStore(directory)."
             )
         check_count(self.blob_threshold, "blob_threshold", MAX_PAYLOAD_BYTES)
+        check_provider(self.tracer_provider, "tracer_provider")
+        check_provider(self.meter_provider, "meter_provider")
         on_step = self.on_step
         if on_step is not None and (not callable(on_step) or inspect.iscoroutinefunction(on_step)):
             raise InvalidOptionError(

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 from outlast._engine import messages
 from outlast._engine.engine import Engine, StartOptions
+from outlast._engine.health import Health
 from outlast._engine.host import Host
 from outlast._engine.run import Run
 from outlast._model.durations import Duration
@@ -226,6 +227,10 @@ class SyncEngine:
             return await anext(values, end)
 
         return takewhile(lambda value: value is not end, (self._call(next_value) for _ in count()))
+
+    def health(self) -> Health:
+        """See `Engine.health`. It neither opens the engine nor waits for it."""
+        return self._engine.health()
 
     publish = _blocking(Engine.publish)
     cancel = _blocking(Engine.cancel)

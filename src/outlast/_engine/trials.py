@@ -105,6 +105,7 @@ class Trials:
                     "else until it has made progress.",
                     suspect.run.id,
                     suspect.run.crashes,
+                    extra={"run_id": suspect.run.id},
                 )
                 for other in self._others():
                     other.drain()

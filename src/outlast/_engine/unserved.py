@@ -50,4 +50,5 @@ class Unserved:
             waiting = {(r.workflow, r.version): r for r in runs if not r.status.terminal}
             for workflow, run in waiting.items():
                 if workflow not in served:
-                    logger.warning("Still waiting: %s", views.describe(views.summary_of(run, ())))
+                    standing = views.describe(views.summary_of(run, ()))
+                    logger.warning("Still waiting: %s", standing, extra={"run_id": run.id})

@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 
 from outlast._engine.endings import Endings
 from outlast._engine.facilities import Facilities
-from outlast._model.detail import read_detail
 from outlast._model.errors import (
     EngineClosedError,
     OutlastError,
@@ -20,8 +18,6 @@ from outlast._model.status import Status
 from outlast.stores.contract import StoredRun
 
 _RUNS_PER_READ = 500
-
-endings = logging.getLogger("outlast.runs")
 
 
 def run_not_found(run_id: str) -> RunNotFoundError:
@@ -79,10 +75,6 @@ class Waiters:
                 future.set_result(None)
 
     def ended(self, run: StoredRun) -> None:
-        if endings.isEnabledFor(logging.DEBUG):
-            error = read_detail(run.detail).error
-            how = run.status if error is None else f"{run.status}: {error}"
-            endings.debug('"%s" ended as %s', run.workflow, how, extra={"run_id": run.id})
         self._offer(run)
 
     def reached(self, run_id: str, status: Status) -> None:

@@ -11,6 +11,7 @@ from outlast._engine.facilities import Facilities
 from outlast._engine.limiter import Limiter
 from outlast._engine.membership import Membership
 from outlast._engine.registry import Registry
+from outlast._engine.run_log import log_ending
 from outlast._engine.trials import Trials
 from outlast._engine.waiters import Waiters
 from outlast._model.errors import EngineClosedError, StoreError
@@ -130,6 +131,7 @@ class Worker:
 
     def _take(self, claimed: Claimed) -> None:
         self._backlog = claimed.more
+        self._facilities.pulse.answered()
         if not claimed.registered:
             for driver in list(self.drivers.values()):
                 driver.abandon()
@@ -223,9 +225,16 @@ class Worker:
                 try:
                     on_step(run_id, step)
                 except Exception:
-                    logger.exception("on_step failed.")
+                    logger.exception("on_step failed.", extra={"run_id": run_id})
+
+    def note_ended(self, run: StoredRun) -> None:
+        log_ending(run)
+        if (observer := self._facilities.observer) is not None:
+            observer.run_ended(run)
+        self.waiters.ended(run)
 
     def note_store_error(self, error: StoreError) -> None:
+        self._facilities.pulse.failed(error)
         self._facilities.complain("The worker will keep trying to write.", error)
 
     # Waiting for the worker

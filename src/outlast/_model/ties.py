@@ -27,6 +27,12 @@ class Ties:
     emitted: int = 0  # the length of its stream
     emit_mark: tuple[int, ...] = ()  # the latest that an `Emit` had
     has_blobs: bool = False  # it has held one, so there may be holds to let go of
+    origin: str | None = None  # the context of the span that started it, until it has a `trace`
+    trace: str | None = None  # the context of the span that its own spans are children of
+
+    @property
+    def trace_context(self) -> str | None:
+        return self.trace or self.origin
 
     def to_text(self) -> str | None:
         set_fields = {

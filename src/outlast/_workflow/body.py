@@ -458,4 +458,10 @@ class Body:
     def _report(self, context: dict[str, Any]) -> None:
         if not self.silent:
             message, error = context["message"], context.get("exception")
-            logger.error('In run "%s": %s', self.run_id, message, exc_info=error)
+            logger.error(
+                'In run "%s": %s',
+                self.run_id,
+                message,
+                exc_info=error,
+                extra={"run_id": self.run_id},
+            )

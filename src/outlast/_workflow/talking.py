@@ -137,5 +137,12 @@ def _read(body: "Body", call: Call, event: Event, codec: Codec) -> tuple[Any] | 
         else:
             body.mark("rejected", name, event.n, str(cause))
             kind = "a signal" if event.kind == "signal" else "an event"
-            logger.warning('Run "%s" rejected %s "%s": %s', body.run_id, kind, name, cause)
+            logger.warning(
+                'Run "%s" rejected %s "%s": %s',
+                body.run_id,
+                kind,
+                name,
+                cause,
+                extra={"run_id": body.run_id},
+            )
         return None

@@ -15,7 +15,7 @@ from outlast._model.durations import format_seconds
 from outlast._model.errors import InvalidInputError
 from outlast._model.failures import record_failure
 from outlast._model.refusals import one_line
-from outlast._workflow.steps import is_async
+from outlast._workflow.steps import current_step, is_async
 from outlast.agents._arguments import parse
 from outlast.agents._events import MAX_TEXT_CHARS, ToolOutcome
 from outlast.agents._tools import Tool
@@ -53,7 +53,9 @@ async def call_tool(
         if timeout.expired():
             waited = format_seconds(tool.timeout_s or 0)
             return "error", f"The call timed out after {waited}. It may have taken effect."
-        logger.info('Tool "%s" failed.', tool.name, exc_info=error)
+        logger.info(
+            'Tool "%s" failed.', tool.name, exc_info=error, extra={"run_id": current_step().run_id}
+        )
         return "error", _shortened(describe(error))
     try:
         return "ok", _shortened(result if isinstance(result, str) else to_json(result).decode())

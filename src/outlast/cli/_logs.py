@@ -4,6 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from outlast import RunLogFilter
 from outlast._showing.documents import json_bytes
 from outlast.cli._streams import NoteHandler
 
@@ -44,6 +45,7 @@ def start_log(level: str, log_format: LogFormat) -> None:
         return
     handler = NoteHandler()
     handler.setFormatter(log_format)
+    handler.addFilter(RunLogFilter(missing=None))
     logging.basicConfig(level=level.upper(), handlers=[handler])
     if level == "info":
         logging.getLogger("outlast.runs").setLevel(logging.DEBUG)

@@ -1,19 +1,21 @@
 """`outlast worker`: serves workflows until it is told to stop."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
-from outlast import Engine, StoreUnavailableError, workflows_in
+from outlast import Engine, Health, StoreUnavailableError, workflows_in
 from outlast._model.durations import to_seconds
 from outlast.cli._catalog import Catalog
 from outlast.cli._engines import engine_from, place_given
 from outlast.cli._exits import Exit, Mistake, Stop
+from outlast.cli._health import health_address, serving_health
 from outlast.cli._interrupts import first_interrupt, say_once_draining
 from outlast.cli._logs import LEVELS, LogFormat, start_log
 from outlast.cli._modules import import_module, split_target
@@ -47,6 +49,11 @@ logger = logging.getLogger("outlast")
     "--lease", metavar="DURATION", help="How long it keeps its runs while silent.  [default: 30s]"
 )
 @click.option(
+    "--health",
+    metavar="[HOST:]PORT",
+    help="Answer GET /health and /live there. HOST is 127.0.0.1 unless given.",
+)
+@click.option(
     "--log-level",
     type=click.Choice(LEVELS, case_sensitive=False),
     default="info",
@@ -60,6 +67,7 @@ def worker(
     max_runs: int | None,
     max_threads: int | None,
     lease: str | None,
+    health: str | None,
     log_level: str,
     factory: str | None,
     url: str | None,
@@ -78,6 +86,7 @@ def worker(
         "max_threads": max_threads,
     }
     options = place_given(url, namespace) | {k: v for k, v in tuning.items() if v is not None}
+    probed_at = None if health is None else health_address(health)
     engine_target, chosen = _sort_out(targets, factory)
     log_format = LogFormat(as_json)
 
@@ -87,12 +96,25 @@ def worker(
         start_log(log_level, log_format)
         if engine_target is None:
             _mention_unused_engines(targets)
-        with first_interrupt(wording=log_format.line) as interrupted:
+        with _probed(engine, probed_at), first_interrupt(wording=log_format.line) as interrupted:
             if await _open_when_possible(engine, interrupted):
                 await _work_until(engine, interrupted)
         logger.info("Stopped.")
 
     asyncio.run(serve())
+
+
+@contextlib.contextmanager
+def _probed(engine: Engine, address: tuple[str, int] | None) -> Iterator[None]:
+    def check() -> Health:
+        # It is closed between two tries to reach the database, and no restart would help that.
+        health = engine.health()
+        return Health("starting") if health.state == "closed" else health
+
+    with contextlib.ExitStack() as stack:
+        if address is not None:
+            logger.info("Its health is at %s.", stack.enter_context(serving_health(address, check)))
+        yield
 
 
 def _seconds(given: str | None, option: str) -> float | None:

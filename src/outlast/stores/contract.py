@@ -92,6 +92,7 @@ class Start:
     parent: str | None = None
     follower: Follower | None = None
     detached: bool = False
+    origin: str | None = None  # for its ties
     first: "Advance | None" = None
 
     def with_first(self, first: "Advance") -> "Start":
@@ -103,6 +104,7 @@ class Start:
             input=self.input,
             priority=self.priority,
             tags=self.tags,
+            origin=self.origin,
             first=first,
         )
 
@@ -242,6 +244,7 @@ class Advance:
     next_journal: Sequence[str] | None = None  # begins a generation; it comes with a release
     singleton: str | None = None  # its key; with a release, one that has no turn yet asks for it
     tells: Sequence[str] = ()  # the runs that are known to follow it, if it ends
+    trace: str | None = None  # for its ties
 
     @property
     def only_appends(self) -> bool:
@@ -252,6 +255,7 @@ class Advance:
             or self.release
             or self.then
             or self.crashes is not None
+            or self.trace is not None
             or keys_in_lines(self.page)
         )
 

@@ -105,9 +105,9 @@ class Plan(Draft):
         self._heads[write.run_id] = head
         self.created[head] = write
         self._new_children[head.parent].append(head.id)
-        if write.follower is not None or write.detached:
+        if write.follower is not None or write.detached or write.origin is not None:
             followers = () if write.follower is None else (write.follower,)
-            head.ties = Ties(followers=followers, detached=write.detached)
+            head.ties = Ties(followers=followers, detached=write.detached, origin=write.origin)
         self._hold(head, "life", keys_of(write.input))
         for number, page in enumerate(write.pages):
             self._add_page(head, number, page)
@@ -172,6 +172,8 @@ class Plan(Draft):
         if write.crashes is not None:
             head.crashes = write.crashes
             self._change(head)
+        if write.trace is not None and write.trace != head.ties.trace:
+            self._tie(head, replace(head.ties, origin=None, trace=write.trace))
         for each in write.then:
             self._apply(each)
         if head.status in TERMINAL:
@@ -181,6 +183,7 @@ class Plan(Draft):
         if write.next_journal is not None:
             self._begin_generation(head, write.next_journal)
             self._forget_answers(head)
+            self._tie(head, replace(head.ties, origin=head.ties.trace_context, trace=None))
         if head.status in TERMINAL:
             self._end(head)
         elif write.release is not None:

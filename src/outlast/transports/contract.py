@@ -75,6 +75,7 @@ class RemoteTask:
     attempt: int
     name: str
     input: str  # encoded
+    trace: str | None = None  # its run's `traceparent` and, after a space, any `tracestate`
 
     @property
     def identity(self) -> str:

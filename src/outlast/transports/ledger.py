@@ -38,6 +38,7 @@ class _Entry:
     place: str  # its key in the line, which it keeps through all attempts
     worker: str | None = None
     emitted: str | None = None  # the token of the last values that a handler emitted
+    trace: str | None = None
 
 
 def topic_of(name: str) -> str:
@@ -89,6 +90,7 @@ def _offer(task: RemoteTask, desk: Desk) -> bool:
         attempt=task.attempt,
         place=f"line/{arrival}" if known is None else known.place,
         worker=None if known is None else known.worker,
+        trace=task.trace,
     )
     _line_up(desk, task.name, task.identity, entry)
     return True
@@ -137,6 +139,7 @@ def take(
                 attempt=entry.attempt,
                 name=name,
                 input=inputs[f"input/{identity}"],
+                trace=entry.trace,
             )
             taken.append((entry.place, task))
     return [task for _, task in sorted(taken, key=lambda each: each[0])], len(wanted) >= limit

@@ -148,7 +148,7 @@ def _append(batch: Batch, appends: Sequence[Advance], transaction: Transaction) 
 
 def _is_plain_start(start: Start) -> bool:
     has_ties = start.parent or start.follower or start.detached or start.singleton is not None
-    if has_ties or start.letters or start.pages or key_in(start.input):
+    if has_ties or start.origin or start.letters or start.pages or key_in(start.input):
         return False
     first = start.first
     return len(set(start.tags)) == len(start.tags) and (
@@ -166,6 +166,7 @@ def _is_own(write: Advance) -> bool:
         or write.crashes is not None
         or write.next_journal is not None
         or write.singleton is not None
+        or write.trace is not None
         or keys_in_lines(write.page or "")
         or (write.summary is not None and key_in(write.summary.result))
     )

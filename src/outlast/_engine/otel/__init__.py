@@ -1,0 +1,1 @@
+"""Traces and metrics. Only `finding` may be imported where OpenTelemetry is not installed."""
