@@ -26,6 +26,7 @@ def test_the_engine_exports_exactly_these_names():
             "RunStateError",
             "RunTimeoutError",
         ),
+        *("Health", "RunLogFilter", "MissingExtraError", "BlobError"),
         *("RunResult", "RunInfo", "RunSummary", "ErrorInfo", "Wait"),
         *("RunPage", "Period", "WorkerInfo", "ScheduleInfo", "TimelinePage", "Span", "StoredValue"),
         *("OutlastError", "FatalError", "StepError", "SerializationError", "HistoryError"),

@@ -6,6 +6,7 @@ from outlast._engine.run import Run
 from outlast._engine.sync import SyncEngine, SyncRun
 from outlast._model.durations import Duration
 from outlast._model.errors import (
+    BlobError,
     CommitUnknownError,
     EngineClosedError,
     FatalError,
@@ -13,6 +14,7 @@ from outlast._model.errors import (
     InvalidDurationError,
     InvalidInputError,
     InvalidOptionError,
+    MissingExtraError,
     NonDeterminismError,
     OutlastError,
     RunBlockedError,
@@ -55,13 +57,14 @@ from outlast._model.status import Status
 from outlast._model.timeline import StepRecord, TimelineItem
 from outlast._workflow.children import ChildRun
 from outlast._workflow.context import Context
-from outlast._workflow.definition import Workflow, name_and_version, workflow, workflows_in
+from outlast._workflow.decorator import Workflow, name_and_version, workflow, workflows_in
 from outlast._workflow.log_filter import RunLogFilter
 from outlast._workflow.schedules import Cron, Every
 from outlast._workflow.steps import Backoff, StepInfo, current_step
 
 __all__ = [
     "Backoff",
+    "BlobError",
     "ChildRun",
     "CommitUnknownError",
     "Context",
@@ -80,6 +83,7 @@ __all__ = [
     "InvalidInputError",
     "InvalidOptionError",
     "Limit",
+    "MissingExtraError",
     "NonDeterminismError",
     "OutlastError",
     "Period",

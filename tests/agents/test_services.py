@@ -53,7 +53,7 @@ async def test_plugins_unwind_in_reverse_even_after_a_failed_mount_or_exit():
     with pytest.raises(LookupError):
         await services.mount(failing)
     with pytest.raises(ZeroDivisionError):
-        await services.aclose()
+        await services.close()
     assert unwound == [("failing", ["loop"]), ("before", [])]
     with pytest.raises(ServiceError, match="unwound"):
         await services.mount(before)

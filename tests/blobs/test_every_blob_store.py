@@ -21,7 +21,7 @@ def store(request, tmp_path):
     else:
         store = {"files": FileBlobStore, "sqlite": SqliteBlobStore}[request.param](tmp_path / "b")
     yield store
-    run_elsewhere(store.aclose())
+    run_elsewhere(store.close())
 
 
 def run_elsewhere(*calls):
@@ -87,7 +87,7 @@ async def test_changes_to_a_key_take_effect_in_the_order_they_began(store):
 async def test_closing_waits_for_calls_under_way(store):
     writes = asyncio.gather(*(store.write("key", bytes([number])) for number in range(5)))
     await asyncio.sleep(0)
-    await store.aclose()
+    await store.close()
     assert await store.read("key") == b"\4"
     await writes
 

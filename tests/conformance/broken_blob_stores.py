@@ -189,14 +189,14 @@ class WritingOnClose(Masking):
     async def write(self, key, data):
         self.mask[key] = bytes(data)
 
-    async def aclose(self):
+    async def close(self):
         self.disk.update(self.mask)
 
 
 class ClosingForGood(InADict):
     """Closing is final"""
 
-    async def aclose(self):
+    async def close(self):
         self.disk = None
 
 

@@ -17,16 +17,17 @@ from outlast.stores.contract import (
     Delete,
     Edit,
     Join,
+    Letter,
     News,
     Release,
     Restart,
     RunQuery,
     Send,
     Start,
+    Status,
     TransactionFailed,
     Verdict,
 )
-from outlast.stores.values import Letter, Status
 from tests.support.waiting import PATIENCE_S
 
 HERE = "here"  # the namespace of most cases

@@ -15,16 +15,17 @@ from outlast.stores.contract import (
     Join,
     Leave,
     LoadedRun,
+    Mail,
     ReadyRun,
     Start,
     StateStore,
+    Status,
     StoredRun,
     Verdict,
     WorkerRecord,
 )
 from outlast.stores.planning import Plan
 from outlast.stores.tables import Head
-from outlast.stores.values import Mail, Status
 
 
 @dataclass

@@ -116,7 +116,7 @@ def test_a_store_that_hangs_fails_and_is_closed():
         async def read(self, key):
             await asyncio.Event().wait()
 
-        async def aclose(self):
+        async def close(self):
             closed.append(self)
 
     class Kit(BlobStoreConformance):

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from outlast import InvalidOptionError
+from outlast import InvalidOptionError, MissingExtraError
 from outlast.idempotency import IdempotencyMiddleware, current_request
 from outlast.testing import SimulationFailure, assert_never_lost_never_twice
 from tests.support import forking
@@ -146,7 +146,7 @@ def test_the_variable_sets_the_number_of_histories(monkeypatch):
 def test_without_hypothesis_a_history_can_still_be_replayed(monkeypatch):
     monkeypatch.setitem(sys.modules, "hypothesis", None)
     assert assert_never_lost_never_twice(replay="write a").histories == 1
-    with pytest.raises(InvalidOptionError, match=r"outlast\[testing\]"):
+    with pytest.raises(MissingExtraError, match=r"outlast\[testing\]"):
         assert_never_lost_never_twice()
 
 

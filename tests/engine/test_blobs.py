@@ -66,8 +66,8 @@ class WatchedBlobs(MemoryBlobStore):
         await super().delete(key)
         self.keys.pop(key, None)
 
-    async def aclose(self):
-        self.calls.append("aclose")
+    async def close(self):
+        self.calls.append("close")
 
     @property
     def labels(self):
@@ -182,7 +182,7 @@ async def test_every_kind_of_payload_is_kept_out_of_the_database_and_comes_back(
         assert (await recorded_steps(t.store, "r", blobs=blobs))[0].output == big("step")
         with pytest.raises(InvalidOptionError, match="Give blobs="):
             await assert_output(t.store, "r", OUTPUT)
-    assert "aclose" not in blobs.calls
+    assert "close" not in blobs.calls
 
 
 async def test_a_history_has_its_payloads_in_it_and_replays_with_no_blob_store():

@@ -86,7 +86,7 @@ def blobs_outlive_their_parent(path):
     written = outlive_the_parent(
         lambda: SqliteBlobStore(path),
         lambda store, key: asyncio.run(store.write(key, key.encode())),
-        lambda store: asyncio.run(store.aclose()),
+        lambda store: asyncio.run(store.close()),
     )
     assert rows(path, "SELECT CAST(data AS TEXT) FROM outlast_blobs") == written
 

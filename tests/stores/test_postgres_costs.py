@@ -6,8 +6,7 @@ import uuid
 import psycopg
 import pytest
 
-from outlast.stores.contract import Advance, Batch, Claim, Delete, Edit, RunQuery, Send
-from outlast.stores.values import Letter
+from outlast.stores.contract import Advance, Batch, Claim, Delete, Edit, Letter, RunQuery, Send
 from tests.support.engines import sql
 from tests.support.postgres import JOB, Relay, Store, eventually, finish, start
 from tests.support.services import connect, split_schema

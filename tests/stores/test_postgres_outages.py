@@ -9,8 +9,7 @@ from collections import Counter
 import pytest
 
 from outlast import CommitUnknownError, Engine, StoreUnavailableError, current_step, workflow
-from outlast.stores.contract import Advance, Send, Verdict
-from outlast.stores.values import Letter
+from outlast.stores.contract import Advance, Letter, Send, Verdict
 from tests.support.engines import Clock, doubling, sql
 from tests.support.postgres import (
     Relay,

@@ -16,12 +16,12 @@ from outlast.stores.contract import (
     Edit,
     Join,
     Leave,
+    Letter,
     Release,
     Send,
     Summary,
     Verdict,
 )
-from outlast.stores.values import Letter
 from tests.support.engines import Clock, doubling, sql
 from tests.support.postgres import (
     JOB,

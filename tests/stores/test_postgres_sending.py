@@ -8,9 +8,8 @@ import pytest
 from outlast import Engine, workflow
 from outlast._engine import lanes, listening
 from outlast.stores import PostgresStore
-from outlast.stores.contract import Advance, Batch, Follow, Verdict
+from outlast.stores.contract import Advance, Batch, Follow, Follower, Verdict
 from outlast.stores.postgres.flights import Flight
-from outlast.stores.values import Follower
 from tests.support.engines import NoPolls
 from tests.support.postgres import Relay, Store, finish, held_at, meanwhile, start
 from tests.support.postgres import wait_until_blocked as blocked

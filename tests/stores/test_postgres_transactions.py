@@ -10,8 +10,7 @@ from psycopg import sql as composing
 from psycopg.rows import dict_row
 
 from outlast import InvalidOptionError, StoreError, WorkflowCodeError
-from outlast.stores.contract import TransactionFailed, Verdict
-from outlast.stores.values import Letter
+from outlast.stores.contract import Letter, TransactionFailed, Verdict
 from tests.support.engines import Clock, sql
 from tests.support.postgres import Store, meanwhile, start
 from tests.support.services import connect, split_schema

@@ -8,6 +8,8 @@ TOPICS = {
             "workflows.md": """workflow Workflow Context current_step StepInfo Backoff Signal
                 Duration FatalError InvalidDurationError WorkflowCodeError""",
             "values.md": "SerializationError StepError",
+            "observability.md": "Health RunLogFilter",
+            "large-payloads.md": "BlobError",
             "children.md": "ChildRun",
             "sagas.md": "FailedRun FailedUndo RunCancelledError RunTimeoutError",
             "schedules.md": "Cron Every",
@@ -88,4 +90,6 @@ WITH_MEMBERS = {
 HANDED_OUT = {
     *("Run", "SyncRun", "Context", "ChildRun", "Workflow", "RunHistory"),
     *("AgentLoopHarness", "Agent", "SessionLog", "Tool", "CurrentRequest"),
+    *("Period", "RunPage", "WorkerInfo", "StoredValue", "Wait", "TimelineItem", "StepInfo"),
+    "Health",
 }

@@ -15,7 +15,8 @@ from outlast._engine.worker import Worker
 from outlast._model.errors import StoreError
 from outlast._model.journal import to_json
 from outlast.stores.contract import Claim, Claimed, News, ReadyRun, WorkflowKey, Write
-from outlast.transports.contract import Dispatch, QueueKind, RemoteTask
+from outlast.transports.contract import Dispatch, QueueKind
+from outlast.transports.tasks import RemoteTask
 
 _SWEEP_EVERY_S = 1.0  # for whatever a queue has lost
 _LAST_CALLS_S = 1.0  # how long a queue, or a cancelled handler, may delay the end

@@ -19,7 +19,7 @@ from outlast._workflow.definition import Definition
 from outlast._workflow.steps import StepInfo
 from outlast.stores.contract import Edit, StoredRun
 from outlast.transports import ledger
-from outlast.transports.contract import RemoteTask
+from outlast.transports.tasks import RemoteTask
 
 
 def _do_nothing() -> None:

@@ -17,6 +17,7 @@ from outlast._engine.session import Session
 from outlast._engine.settings import (
     BLOB_THRESHOLD_BYTES,
     OnEvict,
+    Options,
     RetentionOption,
     Settings,
     retention_by_status,
@@ -29,14 +30,8 @@ from outlast._model.refusals import ignoring_blobs
 from outlast._model.runs import RawJson
 from outlast._model.timeline import StepRecord
 from outlast._workflow.calls import deadline
-from outlast._workflow.definition import (
-    AnyWorkflow,
-    Definition,
-    Factory,
-    Startable,
-    StartableAlone,
-    definition_of,
-)
+from outlast._workflow.decorator import AnyWorkflow, Startable, StartableAlone, definition_of
+from outlast._workflow.definition import Definition, Factory
 from outlast.admission.contract import Admission
 from outlast.admission.database import DatabaseAdmission
 from outlast.blobs.contract import BlobStore
@@ -127,6 +122,7 @@ class Engine(Steering):
             tracer_provider=tracer_provider,
             meter_provider=meter_provider,
         )
+        self._options["only_runs"] = self._settings.only_runs  # an iterator would be used up
         self._drain_timeout_s = optional_seconds(drain_timeout, "drain_timeout")
         self._work = work
         is_virtual = self._runtime.is_virtual
@@ -182,8 +178,8 @@ class Engine(Steering):
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """What it was made with, by name, with defaults for the rest."""
-        return {name: value for name, value in self._options.items() if name[0] != "_"}
+        """What it was made with, by name, with defaults for the rest. Printing it hides the URL."""
+        return Options({name: value for name, value in self._options.items() if name[0] != "_"})
 
     def with_options(self, **options: Any) -> "Engine":
         """Another engine, not yet open, with these options in place of its own.
@@ -234,6 +230,9 @@ class Engine(Steering):
                 await self.drain(self._drain_timeout_s)
             finally:
                 await self._shut_down(session)
+
+    async def _ensure_open(self) -> None:
+        """For a subclass that opens at its first use."""
 
     def _open_session(self) -> Session:
         self._refuse_if_inherited()

@@ -10,6 +10,7 @@ from outlast._engine.facilities import Facilities
 from outlast._engine.pauses import next_pause_s
 from outlast._engine.requests import Requester
 from outlast._model.errors import (
+    BlobError,
     CommitUnknownError,
     EngineClosedError,
     OutlastError,
@@ -21,7 +22,6 @@ from outlast._model.event_matching import digest
 from outlast._model.failures import record_failure
 from outlast._model.journal import Event
 from outlast._model.mail import signal_letter
-from outlast._model.references import BlobError
 from outlast._model.status import Status
 from outlast._model.ties import Follower
 from outlast._workflow.calls import ChildCall, StepCall

@@ -19,7 +19,8 @@ from outlast._engine.threads import NoThreads, Threads
 from outlast._model.errors import OutlastError
 from outlast._model.refusals import ALLOWS_LARGE
 from outlast.stores.contract import Desk, Edit, Edited, StateStore
-from outlast.transports.contract import RemoteTask, Transport
+from outlast.transports.contract import Transport
+from outlast.transports.tasks import RemoteTask
 
 T = TypeVar("T")
 

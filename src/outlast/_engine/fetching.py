@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from outlast._engine import threads
 from outlast._engine.pauses import next_pause_s
-from outlast._model.errors import EngineClosedError, OutlastError, StoreUnavailableError
+from outlast._model.errors import BlobError, EngineClosedError, OutlastError, StoreUnavailableError
 from outlast._model.history import RunHistory
 from outlast._model.journal import Entry, Event
-from outlast._model.references import BlobError, hash_in, key_in
+from outlast._model.references import hash_in, key_in
 from outlast._model.refusals import one_line
 from outlast._workflow import faults
 from outlast.stores.contract import StoredRun

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 
 from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import check_count, check_name
-from outlast.transports.contract import Handler, RemoteTask
+from outlast.transports.contract import Handler
 from outlast.transports.handling import Offload
+from outlast.transports.tasks import RemoteTask
 
 
 class Handlers:

@@ -15,13 +15,14 @@ from outlast._engine.committer import Writer
 from outlast._engine.fetching import cause_of, hash_of, to_bytes
 from outlast._engine.packing import Packer, may_be_bulky
 from outlast._model.errors import (
+    BlobError,
     CommitUnknownError,
     OutlastError,
     StoreError,
     StoreFullError,
     StoreUnavailableError,
 )
-from outlast._model.references import BlobError, BlobSweptError, key_for, reference_to
+from outlast._model.references import BlobSweptError, key_for, reference_to
 from outlast.blobs.contract import BlobStore
 from outlast.stores import holds
 from outlast.stores.contract import Outcome, Verdict, Write

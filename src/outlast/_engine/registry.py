@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Iterable
 
 from outlast._model.errors import InvalidOptionError, UnknownWorkflowError
-from outlast._workflow.definition import Definition, definition_of, version_order
+from outlast._workflow.decorator import definition_of
+from outlast._workflow.definition import Definition, version_order
 from outlast._workflow.sites import format_site
 from outlast.stores.contract import ANY_VERSION, WorkflowKey
 

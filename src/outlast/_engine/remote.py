@@ -14,7 +14,7 @@ from outlast._model.errors import (
 )
 from outlast.stores.contract import Edit, Edited, Outcome
 from outlast.transports import ledger
-from outlast.transports.contract import RemoteTask
+from outlast.transports.tasks import RemoteTask
 
 
 async def offer(facilities: Facilities, task: RemoteTask) -> None:

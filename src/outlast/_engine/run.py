@@ -39,6 +39,7 @@ class Run(Generic[Out_co]):
         return output
 
     async def status(self) -> Status:
+        """As the database has it now."""
         return (await self._engine._existing(self.id)).status
 
     @overload

@@ -16,16 +16,16 @@ from outlast._engine.pauses import LONGEST_PAUSE_S, next_pause_s
 from outlast._engine.queues import Chore, Intake, Link
 from outlast._engine.remote import write_patiently
 from outlast._engine.waiters import Waiters
-from outlast._model.errors import EngineClosedError, OutlastError, StoreError
+from outlast._model.errors import BlobError, EngineClosedError, OutlastError, StoreError
 from outlast._model.failures import record_failure
-from outlast._model.references import BlobError
 from outlast._workflow.steps import StepInfo
 from outlast.stores.contract import Desk, Edit, Edited, Outcome
 from outlast.stores.notes import LAST_KEY, after
 from outlast.transports import ledger
-from outlast.transports.contract import Dispatch, RemoteReply, RemoteTask
+from outlast.transports.contract import Dispatch
 from outlast.transports.handling import answer
 from outlast.transports.ledger import Hold
+from outlast.transports.tasks import RemoteReply, RemoteTask
 
 _TASKS_PER_CLAIM = 256
 _HOLDS_PER_READ = 1_000

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from outlast._engine.dispatching import Dispatching
 from outlast._engine.facilities import Facilities
+from outlast._engine.formats import open_store
 from outlast._engine.head_starts import give_head_starts
 from outlast._engine.health import DRAINING, STARTING, Health
 from outlast._engine.registry import Registry
@@ -76,7 +77,7 @@ class Session:
 
     async def open(self) -> None:
         facilities = self.facilities
-        await facilities.ask(facilities.store.open)
+        await facilities.ask(partial(open_store, facilities.store, facilities.namespace))
         self._require_open()
         self._subscriptions.append(facilities.store.watch(facilities.id, self._hint))
         if self.worker is not None:

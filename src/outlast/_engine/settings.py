@@ -24,6 +24,13 @@ RetentionOption: TypeAlias = Duration | Mapping[Any, Duration]  # by a Status, o
 OnEvict: TypeAlias = Callable[[RunHistory], object]
 
 
+class Options(dict[str, Any]):
+    """As they were given. They are the natural thing to log, and a URL may hold a password."""
+
+    def __repr__(self) -> str:
+        return repr({**self, "url": ...} if isinstance(self.get("url"), str) else {**self})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     namespace: str

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from itertools import count, takewhile
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -17,9 +17,11 @@ from outlast._model.durations import Duration
 from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast._model.runs import RawJson, Signal
 from outlast._model.status import Status
-from outlast._workflow.definition import AnyWorkflow, Factory, Startable, StartableAlone
-from outlast.stores.contract import StoredRun
+from outlast._workflow.decorator import AnyWorkflow, Startable, StartableAlone
+from outlast._workflow.definition import Factory
+from outlast.stores.contract import StateStore, StoredRun
 from outlast.stores.sqlite.borrowing import would_block_opening
+from outlast.transports.contract import Transport
 
 P = ParamSpec("P")
 In = TypeVar("In")
@@ -57,6 +59,32 @@ class SyncEngine:
     def __init__(self, /, *args: Any, **options: Any) -> None:
         self._engine: Engine = Engine(*args, **options)
         self._lock: threading.Lock = threading.Lock()
+
+    @property
+    def store(self) -> StateStore:
+        """See `Engine.store`."""
+        return self._engine.store
+
+    @property
+    def transport(self) -> Transport:
+        """See `Engine.transport`."""
+        return self._engine.transport
+
+    @property
+    def workflows(self) -> list[tuple[str, str]]:
+        """See `Engine.workflows`."""
+        return self._engine.workflows
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """See `Engine.options`."""
+        return self._engine.options
+
+    def with_options(self, **options: Any) -> "SyncEngine":
+        """See `Engine.with_options`."""
+        twin = SyncEngine.__new__(SyncEngine)
+        twin._engine, twin._lock = self._engine.with_options(**options), threading.Lock()
+        return twin
 
     def __enter__(self) -> Self:
         self.open()
@@ -261,9 +289,11 @@ class SyncRun(Generic[Out_co]):
         return f"<SyncRun {self.id}>"
 
     def result(self, timeout: Duration | None = None) -> Out_co:
+        """See `Run.result`."""
         return self._engine._call(lambda: self._run.result(timeout))
 
     def status(self) -> Status:
+        """See `Run.status`."""
         return self._engine._call(self._run.status)
 
     @overload
@@ -271,7 +301,9 @@ class SyncRun(Generic[Out_co]):
     @overload
     def signal(self, name: str, payload: object = None, *, id: str | None = None) -> bool: ...
     def signal(self, name: Any, payload: object = None, *, id: str | None = None) -> bool:
+        """See `Engine.signal`."""
         return self._engine.signal(self.id, name, payload, id=id)
 
     def cancel(self, *, force: bool = False) -> bool:
+        """See `Engine.cancel`."""
         return self._engine.cancel(self.id, force=force)

@@ -22,8 +22,8 @@ _PAUSE_PER_TOPIC_S = 0.001
 
 
 async def facilities_of(engine: Engine) -> Facilities:
-    if engine._session is None and (ensure_open := getattr(engine, "ensure_open", None)):
-        await ensure_open()  # a test's engine opens at its first use
+    if engine._session is None:
+        await engine._ensure_open()
     return engine._open_session().facilities
 
 

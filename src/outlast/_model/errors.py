@@ -16,6 +16,10 @@ class InvalidDurationError(InvalidOptionError):
     """A duration is malformed, negative or too long."""
 
 
+class MissingExtraError(OutlastError, ImportError):
+    """An optional package is not installed."""
+
+
 class InvalidInputError(OutlastError, ValueError):
     """A value does not fit the annotation that it is meant for."""
 
@@ -115,6 +119,10 @@ class StoreUnavailableError(StoreError):
 
 class StoreFullError(StoreError):
     """The store's disk has no room."""
+
+
+class BlobError(StoreError):
+    """A blob is missing or damaged, or there is no blob store to read it from."""
 
 
 class CommitUnknownError(StoreError):

@@ -13,10 +13,6 @@ _IN_A_LINE = VALUE_MARK + _OPENING
 _KEY_IN_A_LINE = re.compile(re.escape(_IN_A_LINE) + r'([^"\\]{1,200})"\}\}')
 
 
-class BlobError(StoreError):
-    """A blob is missing or damaged, or there is no blob store to read it from."""
-
-
 class BlobSweptError(StoreError):
     """A write names a blob that has been given up, so it is refused."""
 

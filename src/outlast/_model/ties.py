@@ -29,6 +29,7 @@ class Ties:
     has_blobs: bool = False  # it has held one, so there may be holds to let go of
     origin: str | None = None  # the context of the span that started it, until it has a `trace`
     trace: str | None = None  # the context of the span that its own spans are children of
+    unknown: tuple[tuple[str, object], ...] = ()  # a newer Outlast's, kept as they are
 
     @property
     def trace_context(self) -> str | None:
@@ -40,11 +41,14 @@ class Ties:
             for field in _FIELDS
             if (value := getattr(self, field.name)) != field.default
         }
+        if self.unknown:
+            set_fields.update(self.unknown)
         return to_json(set_fields) if set_fields else None
 
 
 NO_TIES = Ties()
-_FIELDS = fields(Ties)
+_FIELDS = [field for field in fields(Ties) if field.name != "unknown"]
+_NAMES = frozenset(field.name for field in _FIELDS)
 
 
 def child_id(parent_id: str, nonce: str, n: int) -> str:
@@ -61,6 +65,7 @@ def read_ties(text: str | None) -> Ties:
         found = json.loads(text)
         found["followers"] = tuple(Follower(*each) for each in found.get("followers", ()))
         found["emit_mark"] = tuple(found.get("emit_mark", ()))
-        return Ties(**found)
+        unknown = tuple((name, found.pop(name)) for name in sorted(found.keys() - _NAMES))
+        return Ties(**found, unknown=unknown)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return NO_TIES

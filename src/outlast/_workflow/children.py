@@ -22,7 +22,8 @@ from outlast._model.runs import RunResult, Signal, error_info, failed_undos
 from outlast._model.status import Status
 from outlast._workflow import talking
 from outlast._workflow.calls import ChildCall
-from outlast._workflow.definition import Definition, definition_of
+from outlast._workflow.decorator import definition_of
+from outlast._workflow.definition import Definition
 from outlast._workflow.sites import Site, calling_site
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from outlast._model.runs import RunResult
 from outlast._workflow import children
 from outlast._workflow.calls import ChildCall
 from outlast._workflow.children import ChildRun
-from outlast._workflow.definition import Startable, StartableAlone
+from outlast._workflow.decorator import Startable, StartableAlone
 from outlast._workflow.sites import calling_site
 
 if TYPE_CHECKING:

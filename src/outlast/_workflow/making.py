@@ -10,7 +10,7 @@ from outlast._model.fingerprint import fingerprint
 from outlast._model.journal import CommandKind
 from outlast._model.limits import check_name
 from outlast._workflow.calls import StepCall
-from outlast._workflow.definition import Workflow
+from outlast._workflow.decorator import Workflow
 from outlast._workflow.sites import Site
 from outlast._workflow.steps import ONE_TRY, StepPolicy, StepShape, step_policy
 

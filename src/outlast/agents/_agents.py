@@ -79,12 +79,12 @@ class Agents:
         """Cancel its turn, and erase its conversation for good. False if there is none."""
         return await self.services.agents.delete(id)
 
-    async def aclose(self) -> None:
+    async def close(self) -> None:
         """Let the steps in flight end, and close the model. Turns go on in the next process."""
-        await self.services.aclose()
+        await self.services.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_exception: object) -> None:
-        await self.aclose()
+        await self.close()

@@ -34,4 +34,4 @@ class Models(Service):
 
     async def _close(self) -> None:
         while self._to_close:
-            await self._to_close.popitem()[1].aclose()
+            await self._to_close.popitem()[1].close()

@@ -61,7 +61,7 @@ class Services:
         self._require_open()
         self._exits.push_async_callback(call)
 
-    async def aclose(self) -> None:
+    async def close(self) -> None:
         """Unwind. An exit that fails stops none of the others, and is raised afterwards."""
         self._is_closed = True
         await self._exits.aclose()
@@ -70,7 +70,7 @@ class Services:
         return self
 
     async def __aexit__(self, *_exception: object) -> None:
-        await self.aclose()
+        await self.close()
 
     @property
     def mounted(self) -> list[str]:

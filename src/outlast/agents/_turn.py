@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from outlast._model.errors import OutlastError
 from outlast._workflow.context import Context
-from outlast._workflow.definition import Workflow, workflow
+from outlast._workflow.decorator import Workflow, workflow
 from outlast.agents._calling import describe
 from outlast.agents._events import EndReason
 from outlast.agents._rules import approval_signal

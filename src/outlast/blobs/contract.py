@@ -24,14 +24,14 @@ class BlobStore(ABC):
     async def delete(self, key: str) -> None:
         """Remove the key's value, if it has one. It is durable on return."""
 
-    async def aclose(self) -> None:  # noqa: B027
+    async def close(self) -> None:  # noqa: B027
         """Let go of connections. A later call connects again."""
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
+        await self.close()
 
 
 def key_bytes(key: str) -> bytes:

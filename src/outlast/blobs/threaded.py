@@ -63,7 +63,7 @@ class ThreadedBlobStore(BlobStore):
         name = key_bytes(key)
         await self._call(lambda backend, last: backend.delete(name, last), changing=name)
 
-    async def aclose(self) -> None:
+    async def close(self) -> None:
         """Wait for the calls under way, and let go of connections. A later call connects again."""
         here = self._here()
         with here.lock:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from outlast import Engine, HistoryError, InvalidOptionError, RunSummary, Status
-from outlast._model.references import BlobError
+from outlast._model.errors import BlobError
 from outlast._showing.runs import detail_of
 from outlast._showing.text import columns, one_line
 from outlast.cli._database import each_run

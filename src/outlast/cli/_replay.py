@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 import click
 
 from outlast import Engine, HistoryError, NonDeterminismError, OutlastError, RunHistory
-from outlast._model.references import BlobError
+from outlast._model.errors import BlobError
 from outlast._showing.text import count
 from outlast._showing.tracebacks import brief_exception
 from outlast.cli._catalog import Catalog

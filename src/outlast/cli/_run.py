@@ -18,7 +18,7 @@ from outlast import (
     StoreError,
 )
 from outlast._model.durations import format_seconds, to_seconds
-from outlast._model.references import BlobError
+from outlast._model.errors import BlobError
 from outlast._showing.runs import awaited_by, waits_of
 from outlast._showing.text import count
 from outlast._showing.tracebacks import brief_failure

@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from outlast._model.extras import missing_extra
 from outlast.cli._database import reader, require_lasting
 from outlast.cli._exits import Mistake
 from outlast.cli._options import common_options
@@ -61,8 +62,8 @@ def ui(
 
     try:
         import uvicorn
-    except ImportError:
-        raise Mistake('`outlast ui` needs uvicorn. Run: pip install "outlast[dashboard]"') from None
+    except ImportError as error:
+        raise missing_extra("`outlast ui`", "dashboard", error) from None
 
     stdout = Stdout(sys.stdout)
     if token is None and (names or not is_loopback(host)):

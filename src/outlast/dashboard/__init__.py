@@ -1,15 +1,12 @@
 """Web pages on which to see every run, and to mend it."""
 
-from outlast import OutlastError
+from outlast._model.extras import missing_extra
 
 try:
     import jinja2  # noqa: F401
     import starlette  # noqa: F401
 except ImportError as error:
-    raise OutlastError(
-        f"The dashboard needs a package that cannot be imported ({error}). "
-        'Run: pip install "outlast[dashboard]"'
-    ) from None
+    raise missing_extra("The dashboard", "dashboard", error) from None
 
 from outlast.dashboard._app import Dashboard
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
-from outlast._model.errors import OutlastError
+from outlast._model.errors import MissingExtraError
 from outlast.idempotency._current import current_request
 from outlast.idempotency.contract import HandlerError
 
@@ -62,7 +62,9 @@ def _import(name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         package = name.partition(".")[0]
-        raise OutlastError(f"Cannot import {name} ({error}). Run: pip install {package}") from None
+        raise MissingExtraError(
+            f"Cannot import {name} ({error}). Run: pip install {package}"
+        ) from None
 
 
 @cache

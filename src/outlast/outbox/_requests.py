@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from outlast._model.errors import InvalidInputError, InvalidOptionError
+from outlast._model.extras import missing_extra
 from outlast._model.limits import MAX_PAYLOAD_BYTES, check_name
 
 if TYPE_CHECKING:
@@ -47,10 +48,8 @@ class Request(NamedTuple):
 def import_httpx() -> ModuleType:
     try:
         import httpx
-    except ImportError:
-        raise InvalidOptionError(
-            'The outbox needs httpx to write and send. Install it: pip install "outlast[http]"'
-        ) from None
+    except ImportError as error:
+        raise missing_extra("To write and send, the outbox", "http", error) from None
     return httpx
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
 from outlast._model.errors import InvalidOptionError, OutlastError, StoreUnavailableError
+from outlast._model.extras import missing_extra
 from outlast.stores.passwords import has_stray_password
 
 if TYPE_CHECKING:
@@ -34,10 +35,8 @@ class RedisClient:
     def __init__(self, url: str, *, timeout_s: float = TIMEOUT_S) -> None:
         try:
             from redis.asyncio.connection import parse_url
-        except ImportError:
-            raise OutlastError(
-                'Redis needs a package that is not installed. Run: pip install "outlast[redis]"'
-            ) from None
+        except ImportError as error:
+            raise missing_extra("Redis", "redis", error) from None
         self._options = _options_in(url, parse_url)
         self._timeout_s = timeout_s
         self._clients: dict[asyncio.AbstractEventLoop, tuple[Redis, asyncio.Semaphore]] = {}

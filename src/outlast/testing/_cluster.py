@@ -15,7 +15,7 @@ from outlast._engine.runtime import Alarm
 from outlast._engine.session import Session
 from outlast._model.durations import Duration, format_seconds
 from outlast._model.status import Status
-from outlast._workflow.definition import AnyWorkflow
+from outlast._workflow.decorator import AnyWorkflow
 from outlast.stores.contract import News, StoredRun
 from outlast.stores.sqlite.store import SqliteStore
 from outlast.testing._clock import MutableClock

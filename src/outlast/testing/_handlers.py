@@ -18,8 +18,9 @@ from typing import Any
 from outlast._engine.handlers import Handlers
 from outlast.testing._frames import at_site, awaiters, callers, is_users, package_of
 from outlast.testing._mocks import with_plain_result
-from outlast.transports.contract import Handler, RemoteTask
+from outlast.transports.contract import Handler
 from outlast.transports.database import DatabaseTransport
+from outlast.transports.tasks import RemoteTask
 
 _ASYNC_GATES = ("asyncio.locks", "asyncio.queues")
 _THREAD_GATES = ("threading", "queue")

@@ -15,13 +15,8 @@ from outlast._model.errors import (
 from outlast._model.history import RunHistory
 from outlast._model.status import Status
 from outlast._workflow import faults
-from outlast._workflow.definition import (
-    AnyWorkflow,
-    Definition,
-    Factory,
-    definition_of,
-    version_order,
-)
+from outlast._workflow.decorator import AnyWorkflow, definition_of
+from outlast._workflow.definition import Definition, Factory, version_order
 from outlast._workflow.faults import Fault
 from outlast._workflow.replay import close_soon, replay
 from outlast.testing._mocks import seeing_through_mocks

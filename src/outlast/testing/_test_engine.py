@@ -12,7 +12,7 @@ from outlast._model.errors import InvalidOptionError, OutlastError
 from outlast._model.flow import Limit
 from outlast._model.limits import check_count, check_name
 from outlast._model.runs import RunResult
-from outlast._workflow.definition import AnyWorkflow
+from outlast._workflow.decorator import AnyWorkflow
 from outlast.blobs.contract import BlobStore
 from outlast.stores.contract import StateStore, StoredRun
 from outlast.testing._clock import MutableClock
@@ -157,7 +157,7 @@ class SoloTestEngine(TestEngine):
         raise cannot_finish(run, engine.remedies(run), bool(engine.scheduler.next_ticks))
 
     async def _watch(self, run_id: str | None = None) -> Watch:
-        await self._engine.ensure_open()
+        await self._engine._ensure_open()
         return self._engine.patience.watch(self._engine.explainer(run_id))
 
     async def _check_replays(self) -> None:
@@ -171,7 +171,7 @@ class SoloTestEngine(TestEngine):
     # Opening and closing
 
     async def __aenter__(self) -> Self:
-        await self._engine.ensure_open()
+        await self._engine._ensure_open()
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:

@@ -75,7 +75,7 @@ class EngineUnderTest(Engine):
     def fetcher(self) -> Fetcher:
         return self._open_session().facilities.fetcher
 
-    async def ensure_open(self) -> None:
+    async def _ensure_open(self) -> None:
         """The fixture is made before its test's event loop, so it opens at its first use."""
         if self.is_over:
             raise EngineClosedError("The test engine has closed. Use it inside its `async with`.")
@@ -112,7 +112,7 @@ class EngineUnderTest(Engine):
         if not isinstance(workflow, str):
             self._serve(self._registry.resolve(workflow))
         if not self.is_open:
-            await self.ensure_open()
+            await self._ensure_open()
         run = await super().start(workflow, *args, **options)
         self.runtime.run_advanced(run.id)
         return run

@@ -8,7 +8,7 @@ from outlast._engine.engine import Engine, StartOptions
 from outlast._model.durations import Duration
 from outlast._model.errors import InvalidOptionError
 from outlast._model.runs import RawJson, RunResult, Signal
-from outlast._workflow.definition import Startable, StartableAlone
+from outlast._workflow.decorator import Startable, StartableAlone
 from outlast.stores.contract import StateStore
 from outlast.stores.sqlite.store import SqliteStore
 from outlast.testing._clock import MutableClock

@@ -9,7 +9,8 @@ from outlast._model.annotations import annotation_of
 from outlast._model.codec import codec_for, encode_message
 from outlast._model.failures import record_failure
 from outlast._workflow.steps import CURRENT_STEP, StepInfo, is_async
-from outlast.transports.contract import Handler, RemoteReply, RemoteTask
+from outlast.transports.contract import Handler
+from outlast.transports.tasks import RemoteReply, RemoteTask
 
 Offload: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
 

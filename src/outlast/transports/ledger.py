@@ -15,7 +15,8 @@ from outlast._model.mail import outcome_letter
 from outlast._model.references import key_in
 from outlast.stores.contract import Desk, Edit, Emit, Send
 from outlast.stores.notes import numbered, under
-from outlast.transports.contract import Dispatch, RemoteReply, RemoteTask
+from outlast.transports.contract import Dispatch
+from outlast.transports.tasks import RemoteReply, RemoteTask
 
 HOLDS = "tasks"  # a topic that lists the holds of all names, so that one read finds them
 LINE = under("line/")

@@ -30,7 +30,7 @@ async def connect(server):
 
         def connect(name="small", **settings):
             model = OpenAIModel(name, **{"base_url": server.url, **settings})
-            stack.push_async_callback(model.aclose)
+            stack.push_async_callback(model.close)
             return model
 
         yield connect

@@ -172,7 +172,7 @@ async def test_one_connection_serves_until_the_model_is_closed(server, connect):
     await ask(model)
     assert server.connections == 1
 
-    await model.aclose()
+    await model.close()
     await server.client_left.wait()
     assert (await ask(model))[1] == ["3"]
 
@@ -185,7 +185,7 @@ async def test_one_model_serves_two_event_loops(server, connect):
         try:
             return await ask(model)
         finally:
-            await model.aclose()
+            await model.close()
 
     await ask(model)
     assert (await asyncio.to_thread(asyncio.run, ask_and_close()))[1] == ["2"]

@@ -97,7 +97,7 @@ class Model(ABC):
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelAnswer:
         """Make one attempt, giving each piece of text to `on_text`. Fails with `ModelError`."""
 
-    async def aclose(self) -> None:  # noqa: B027
+    async def close(self) -> None:  # noqa: B027
         """Let go of connections. It can be used again afterwards."""
 
     def is_key_in(self, text: str) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from outlast._model.durations import Duration, format_seconds, to_seconds
-from outlast._model.errors import InvalidOptionError, OutlastError
+from outlast._model.errors import InvalidOptionError
+from outlast._model.extras import missing_extra
 from outlast._model.limits import check_name, printable
 from outlast.agents.models import _settings
 from outlast.agents.models._answers import AnswerBuilder
@@ -72,7 +73,7 @@ class OpenAIModel(Model):
             error = self._error_for(failure)
         raise error  # out here it has no __context__, which would lead to the key
 
-    async def aclose(self) -> None:
+    async def close(self) -> None:
         if client := self._clients.pop(asyncio.get_running_loop(), None):
             await client.close()
 
@@ -201,10 +202,7 @@ def _import_openai() -> Any:
     try:
         import openai
     except ImportError as error:
-        raise OutlastError(
-            f"OpenAIModel needs the openai package, which cannot be imported ({error}). "
-            'Run: pip install "outlast[openai]"'
-        ) from None
+        raise missing_extra("OpenAIModel", "openai", error) from None
     return openai
 
 

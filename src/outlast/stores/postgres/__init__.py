@@ -1,14 +1,11 @@
 """The store for many machines."""
 
-from outlast._model.errors import OutlastError
+from outlast._model.extras import missing_extra
 
 try:
     import psycopg  # noqa: F401
 except ImportError as error:
-    raise OutlastError(
-        f"PostgreSQL needs psycopg, which cannot be imported ({error}). "
-        'Run: pip install "outlast[postgres]"'
-    ) from None
+    raise missing_extra("PostgreSQL", "postgres", error) from None
 
 from outlast.stores.postgres.store import PostgresStore
 

@@ -65,9 +65,9 @@ class RecordedModel(Model):
             raise ModelError("context_too_long", outcome.context_too_long or "")
         return outcome.answer
 
-    async def aclose(self) -> None:
+    async def close(self) -> None:
         if self._source is not None:
-            await self._source.aclose()
+            await self._source.close()
 
     def _read(self) -> Recording:
         recording = recorded_file.read(self._path)

@@ -7,7 +7,7 @@ fails.
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from outlast._model.errors import InvalidOptionError
+from outlast._model.extras import missing_extra
 
 __all__ = ["DeliveryReport", "SimulatedNetwork", "assert_never_lost_never_twice"]
 
@@ -17,8 +17,6 @@ if TYPE_CHECKING or find_spec("httpx"):
 else:  # so that `from outlast.testing import *` works all the same
 
     def _refuse(*_args: object, **_options: object) -> None:
-        raise InvalidOptionError(
-            'The simulated network needs httpx. Install it: pip install "outlast[http]"'
-        )
+        raise missing_extra("The simulated network", "http", "httpx")
 
     DeliveryReport = SimulatedNetwork = assert_never_lost_never_twice = _refuse

@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from outlast._model.errors import InvalidOptionError
+from outlast._model.extras import missing_extra
 from outlast._model.limits import check_count
 from outlast.idempotency import IdempotencyMiddleware
 from outlast.idempotency._waiting import running_loop
@@ -67,9 +68,7 @@ def assert_never_lost_never_twice(
     check_seed(seed)
     only = None if replay is None else parse(replay)
     if only is None and find_spec("hypothesis") is None:
-        raise InvalidOptionError(
-            'Generating histories needs Hypothesis. Install it: pip install "outlast[testing]"'
-        )
+        raise missing_extra("Generating histories", "testing", "hypothesis")
 
     def search() -> DeliveryReport:
         with _quietly():

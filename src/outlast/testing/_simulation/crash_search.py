@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from outlast._model.errors import InvalidOptionError
-from outlast._workflow.definition import AnyWorkflow
+from outlast._workflow.decorator import AnyWorkflow
 from outlast.testing._simulation import story
 from outlast.testing._simulation.faults import Fault, GivenFaults, Kind, Layout
 from outlast.testing._simulation.rounds import Played, Stage

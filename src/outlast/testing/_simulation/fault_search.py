@@ -9,7 +9,7 @@ from typing import Unpack
 
 from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import check_count
-from outlast._workflow.definition import AnyWorkflow
+from outlast._workflow.decorator import AnyWorkflow
 from outlast.testing._failure import SimulationFailure
 from outlast.testing._simulation import story
 from outlast.testing._simulation.audit import BrokenGuarantee

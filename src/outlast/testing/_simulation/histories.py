@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast._engine import views
 from outlast._model.detail import read_detail
+from outlast._model.errors import BlobError
 from outlast._model.history import RunHistory
 from outlast._model.journal import Command, Entry, Event, from_pages
-from outlast._model.references import BlobError
 from outlast._model.status import Status
 from outlast.stores.contract import LoadedRun
 from outlast.testing._patience import Watch

@@ -11,7 +11,8 @@ from outlast._engine.settings import OnEvict, RetentionOption
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError
 from outlast._model.flow import Limit
-from outlast._workflow.definition import AnyWorkflow, Definition, definition_of, is_workflow
+from outlast._workflow.decorator import AnyWorkflow, definition_of, is_workflow
+from outlast._workflow.definition import Definition
 from outlast.testing._clock import MutableClock
 from outlast.testing._verbs import TestEngine
 

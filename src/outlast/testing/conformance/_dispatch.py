@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.status import Status
 from outlast._workflow.context import Context
-from outlast._workflow.definition import workflow
+from outlast._workflow.decorator import workflow
 from outlast.testing._cluster import PATIENCE_S, Cluster, expect
 from outlast.testing.conformance._mid_turn import assert_mid_turn_child_wake
 from outlast.testing.conformance._own_loop import on_own_loop

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from outlast._model.durations import Duration, to_seconds
 from outlast._workflow.context import Context
-from outlast._workflow.definition import workflow
+from outlast._workflow.decorator import workflow
 from outlast.testing._cluster import PATIENCE_S, Cluster, expect
 from outlast.transports.contract import Transport
 

@@ -30,7 +30,7 @@ async def play(scene, url):
         def connect(**settings):
             usual = {"base_url": url, "api_key": KEY, "options": OPTIONS}
             model = OpenAIModel(NAME, **{**usual, **settings})
-            stack.push_async_callback(model.aclose)
+            stack.push_async_callback(model.close)
             return model
 
         await scene(connect)

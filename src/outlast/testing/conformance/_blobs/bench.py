@@ -44,7 +44,7 @@ class Bench:
     async def keep(self, made: BlobStore | Awaitable[BlobStore]) -> BlobStore:
         store = await awaited(made)
         assert isinstance(store, BlobStore), f"Expected a BlobStore, and got {store!r}."
-        self._stack.push_async_callback(store.aclose)
+        self._stack.push_async_callback(store.close)
         return store
 
     def scratch_directory(self) -> Path:

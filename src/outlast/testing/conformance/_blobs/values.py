@@ -180,10 +180,10 @@ class BlobStoreConformance(Cases):
     @case
     async def test_it_works_again_after_closing(self, bench: Bench) -> None:
         store = await self._holding(bench, "before", b"value")
-        await store.aclose()
-        await store.aclose()
+        await store.close()
+        await store.close()
         await store.write("after", b"value")
-        await expect(store, "after", b"value", when="Written after aclose()")
+        await expect(store, "after", b"value", when="Written after close()")
 
     @case
     async def test_concurrent_writers_leave_one_whole_value(self, bench: Bench) -> None:

@@ -23,13 +23,13 @@ from outlast.stores.contract import (
     RunQuery,
     Start,
     StateStore,
+    Status,
     StoredRun,
     Summary,
     Verdict,
     Write,
 )
 from outlast.stores.notes import LAST_KEY
-from outlast.stores.values import Status
 from outlast.testing._clock import MutableClock
 from outlast.testing.conformance._skipping import skipping_if_unavailable
 

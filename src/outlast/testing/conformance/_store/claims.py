@@ -11,16 +11,17 @@ from outlast.stores.contract import (
     Delete,
     Join,
     Leave,
+    Letter,
     ReadyRun,
     Release,
     Send,
+    Status,
     StoredRun,
     Summary,
     Verdict,
     WorkerRecord,
     Write,
 )
-from outlast.stores.values import Letter, Status
 from outlast.testing.conformance._store.bench import (
     BLOCKED,
     HERE,

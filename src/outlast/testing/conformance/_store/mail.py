@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from outlast.stores.contract import Send
-from outlast.stores.values import Letter, Mail
+from outlast.stores.contract import Letter, Mail, Send
 from outlast.testing.conformance._store.bench import (
     APPLIED,
     BLOCKED,

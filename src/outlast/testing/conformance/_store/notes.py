@@ -3,9 +3,8 @@
 import threading
 from functools import partial
 
-from outlast.stores.contract import Cancel, Delete, Desk, Edit, Edited
+from outlast.stores.contract import Cancel, Delete, Desk, Edit, Edited, Status
 from outlast.stores.notes import LAST_KEY, MAX_KEY_CHARS, after, under
-from outlast.stores.values import Status
 from outlast.testing.conformance._store.bench import (
     APPLIED,
     DUPLICATE,

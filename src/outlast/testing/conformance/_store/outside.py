@@ -9,10 +9,9 @@ import pytest
 from outlast._engine.engine import Engine
 from outlast._model.errors import StoreError
 from outlast._workflow.context import Context
-from outlast._workflow.definition import workflow
-from outlast.stores.contract import Batch, Emit, Send, StateStore
+from outlast._workflow.decorator import workflow
+from outlast.stores.contract import Batch, Emit, Letter, Send, StateStore, Status
 from outlast.stores.notes import stream_topic
-from outlast.stores.values import Letter, Status
 from outlast.testing.conformance._own_loop import on_own_loop
 from outlast.testing.conformance._store.bench import (
     DUPLICATE,

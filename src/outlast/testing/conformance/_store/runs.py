@@ -8,15 +8,16 @@ from outlast.stores.contract import (
     Desk,
     Edit,
     Emit,
+    Letter,
     Release,
     Restart,
     RunQuery,
     Send,
+    Status,
     StoredRun,
     Summary,
 )
 from outlast.stores.notes import stream_topic
-from outlast.stores.values import Letter, Status
 from outlast.testing.conformance._store.bench import (
     APPLIED,
     BLOCKED,

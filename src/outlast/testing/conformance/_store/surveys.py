@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from outlast.stores.contract import Cancel, RunQuery
-from outlast.stores.values import Status
+from outlast.stores.contract import Cancel, RunQuery, Status
 from outlast.testing.conformance._store.bench import ELSEWHERE, HERE, Bench, case, end, ids, start
 
 

@@ -10,13 +10,15 @@ from outlast.stores.contract import (
     Cancel,
     Delete,
     Follow,
+    Follower,
+    Letter,
     Release,
     Restart,
     Send,
     Start,
+    Status,
     Summary,
 )
-from outlast.stores.values import Follower, Letter, Status
 from outlast.testing.conformance._store.bench import (
     APPLIED,
     BLOCKED,

@@ -7,8 +7,7 @@ from typing import Any
 
 import pytest
 
-from outlast.stores.contract import StoredRun, TransactionFailed
-from outlast.stores.values import Letter
+from outlast.stores.contract import Letter, StoredRun, TransactionFailed
 from outlast.testing.conformance._store.bench import APPLIED, HERE, Bench, case, park, start
 
 
