@@ -19,7 +19,7 @@ from outlast._workflow.definition import Definition
 from outlast._workflow.steps import StepInfo
 from outlast.stores.contract import Edit, StoredRun
 from outlast.transports import ledger
-from outlast.transports.contract import RemoteTask
+from outlast.transports.tasks import RemoteTask
 
 
 def _do_nothing() -> None:
@@ -274,6 +274,7 @@ class Effects:
             attempt=call.attempt,
             name=call.name,
             input=call.input,
+            trace=self._run.ties.trace_context,
         )
 
     def _dispatch(self, call: StepCall) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from outlast._engine.handlers import Handlers
+from outlast._engine.otel.finding import check_provider
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError
 from outlast._model.flow import Limit
@@ -21,6 +22,13 @@ BLOB_THRESHOLD_BYTES = 256 * 1024
 
 RetentionOption: TypeAlias = Duration | Mapping[Any, Duration]  # by a Status, or its text
 OnEvict: TypeAlias = Callable[[RunHistory], object]
+
+
+class Options(dict[str, Any]):
+    """As they were given. They are the natural thing to log, and a URL may hold a password."""
+
+    def __repr__(self) -> str:
+        return repr({**self, "url": ...} if isinstance(self.get("url"), str) else {**self})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +47,8 @@ class Settings:
     on_evict: OnEvict | None
     blobs: BlobStore | None
     blob_threshold: int
+    tracer_provider: object
+    meter_provider: object
 
     def __post_init__(self) -> None:
         check_count(self.max_runs, "max_runs")
@@ -62,6 +72,8 @@ class Settings:
                 "as FileBlobStore(directory)."
             )
         check_count(self.blob_threshold, "blob_threshold", MAX_PAYLOAD_BYTES)
+        check_provider(self.tracer_provider, "tracer_provider")
+        check_provider(self.meter_provider, "meter_provider")
         on_step = self.on_step
         if on_step is not None and (not callable(on_step) or inspect.iscoroutinefunction(on_step)):
             raise InvalidOptionError(
