@@ -1,6 +1,7 @@
 import pytest
 
 from tests.observability.support import Seen
+from tests.support.faulty_store import FaultyStore
 
 
 @pytest.fixture
@@ -12,8 +13,6 @@ def seen():
 
 @pytest.fixture
 def store(url):
-    from tests.support.faulty_store import FaultyStore
-
     store = FaultyStore(url)
     yield store
     store.close()

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 from opentelemetry.trace import StatusCode
 
@@ -15,6 +14,7 @@ from outlast import Engine, InvalidOptionError, SyncEngine, current_step, workfl
 from tests.observability.support import Seen
 from tests.support import forking
 from tests.support.engines import double, doubling, listening, reaches
+from tests.support.faulty_store import pages_in
 from tests.support.waiting import until
 
 ONE_STEP = ["start doubling", "start doubling > run doubling", "start doubling > step double"]
@@ -212,8 +212,6 @@ async def test_a_run_that_began_untraced_gets_a_trace_from_there_on(url, seen):
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("fault", ["unavailable", "landed", "not landed"])
 async def test_a_first_write_that_fails_leaves_one_whole_trace(store, seen, fault):
-    from tests.support.faulty_store import pages_in
-
     async with Engine(store, work=False) as client:
         await client.start("doubling", 1, id="r")
     store.fail_once(fault, lambda batch: '"started"' in pages_in(batch))
@@ -237,14 +235,14 @@ async def test_the_samplers_choice_and_the_trace_state_hold_for_the_whole_run(ur
 
 
 @pytest.mark.sqlite_only
-@pytest.mark.parametrize("hook", ["on_start", "on_end"])
-async def test_a_processor_that_raises_harms_no_run(url, seen, caplog, hook):
-    def explode(*_args, **_options):
-        raise RuntimeError("a bug in the application")
+async def test_a_sampler_that_raises_harms_no_run(url, caplog):
+    class Broken(ParentBased):
+        def should_sample(self, *_args, **_options):
+            raise RuntimeError("a bug in the application")
 
-    seen.tracing.add_span_processor(type("Broken", (SpanProcessor,), {hook: explode})())
-    async with Engine(url, workflows=[doubling], **seen.options) as engine:
-        assert await engine.run(doubling, 2) == 4
+    with contextlib.closing(Seen(sampler=Broken(ALWAYS_OFF))) as seen:
+        async with Engine(url, workflows=[doubling], **seen.options) as engine:
+            assert await engine.run(doubling, 2) == 4
     assert caplog.text.count("Traces or metrics are being lost") == 1
 
 

@@ -11,6 +11,7 @@ from outlast._engine.driver import Driver
 from outlast._engine.facilities import Facilities
 from outlast._model.errors import CommitUnknownError, StoreError, StoreUnavailableError
 from outlast._model.status import Status
+from outlast._model.ties import NO_TIES, Ties
 from outlast._workflow.held_logs import HeldLogs
 from outlast.stores.contract import ANY_VERSION, Outcome, Start, StoredRun, Verdict, Write
 
@@ -74,6 +75,7 @@ def _as_claimed(start: Start, now: float) -> StoredRun:
         has_journal=False,
         detail=None,
         input=start.input,
+        ties=NO_TIES if start.origin is None else Ties(origin=start.origin),
     )
 
 
@@ -103,8 +105,10 @@ class _HeadStart:
             self._caller.written(outcome)
         elif outcome is Verdict.APPLIED:
             self._caller.written(outcome)
-            driver.written(outcome, after_caller=True)
-            self._logs.release()
+            try:
+                self._logs.release()  # before anything that follows from the turn is logged
+            finally:
+                driver.written(outcome, after_caller=True)
         else:
             driver.abandon()
             is_final = isinstance(outcome, StoredRun | CommitUnknownError | StoreUnavailableError)

@@ -24,7 +24,7 @@ def log_retry(step: StepInfo, retry: Event) -> None:
         news.debug(
             'Step "%s" will be tried again in %s. Attempt %d failed with %s',
             step.name,
-            format_seconds(round(retry.until - retry.at, 1)),
+            format_seconds(round(retry.until - retry.at, 3)),
             step.attempt,
             error_info(retry.data),
             extra={"run_id": step.run_id, "step": step.name, "attempt": step.attempt},
