@@ -1,7 +1,6 @@
 """What a blob store has acknowledged survives a power cut, and no blob is ever partly there."""
 
 import asyncio
-import contextlib
 import os
 import random
 
@@ -36,11 +35,11 @@ def cut_power(new_store):
                 await (store.delete(key) if value is None else store.write(key, value))
                 ack(key)
 
-        async with contextlib.aclosing(new_store(directory)) as store:
+        async with new_store(directory) as store:
             await asyncio.gather(*map(live, LIVES))
 
     async def check(directory, acked):
-        async with contextlib.aclosing(new_store(directory)) as store:
+        async with new_store(directory) as store:
             for key, values in LIVES.items():
                 done = acked.count(key)
                 assert await store.read(key) in values[done : done + 2]

@@ -137,7 +137,7 @@ class Relay:
 
     def once(self, words, action):
         def on_request(data):
-            if words.encode() in data:
+            if words.encode() in data.replace(b"\\", b""):  # an array escapes its quotes
                 self.on_request = lambda data: None
                 return action
             return None

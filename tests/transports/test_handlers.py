@@ -270,11 +270,13 @@ async def test_an_engine_without_handlers_or_remote_steps_leaves_the_notes_alone
     async def local(ctx):
         return await ctx.step(abs, -1)
 
-    store.read_notes = None
+    topics, read_notes = [], store.read_notes
+    store.read_notes = lambda *query: topics.append(query[1]) or read_notes(*query)
     tasks_before = asyncio.all_tasks()
     async with Engine(store, workflows=[local]) as engine:
         assert await engine.run(local) == 1
         await until(lambda: asyncio.all_tasks() == tasks_before, "no task to be left")
+    assert set(topics) <= {"outlast", "schedules"}  # which any worker reads as it opens
     assert not any(batch.report_ready for batch in store.batches)
     assert not any(purpose_of(write) for batch in store.batches for write in batch.writes)
 

@@ -1,7 +1,9 @@
 """Reads stacks, to tell where the user's code stands."""
 
 import asyncio
+import gc
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -26,6 +28,20 @@ def callers(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def stacks() -> dict[int, list[FrameType]]:
+    """Each thread's frames, innermost first."""
+    # Python 3.11 may collect garbage while it makes a frame's object. That lets the frame's thread
+    # return from it, and the process crashes.
+    pauses_collector = sys.version_info < (3, 12) and gc.isenabled()
+    if pauses_collector:
+        gc.disable()
+    try:
+        return {thread: list(callers(top)) for thread, top in sys._current_frames().items()}
+    finally:
+        if pauses_collector:
+            gc.enable()
 
 
 def awaiters(task: asyncio.Task[Any]) -> list[FrameType]:

@@ -16,7 +16,7 @@ from types import FrameType
 from typing import Any
 
 from outlast._engine.handlers import Handlers
-from outlast.testing._frames import at_site, awaiters, callers, is_users, package_of
+from outlast.testing._frames import at_site, awaiters, is_users, package_of, stacks
 from outlast.testing._mocks import with_plain_result
 from outlast.transports.contract import Handler
 from outlast.transports.database import DatabaseTransport
@@ -66,7 +66,7 @@ class WatchedTransport(DatabaseTransport):
     def _frames_of(self, handler: asyncio.Task[None]) -> list[FrameType]:
         if (thread := self._threads.get(handler)) is None:
             return awaiters(handler)
-        return list(callers(sys._current_frames().get(thread.ident or 0)))
+        return stacks().get(thread.ident or 0, [])
 
     async def _on_own_thread(self, work: Callable[[], Any]) -> Any:
         """A daemon, since a handler that never answers must not keep the process from ending."""

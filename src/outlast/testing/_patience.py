@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import ctypes
 import signal
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from types import FrameType
@@ -15,7 +14,7 @@ from outlast._model.durations import format_seconds
 from outlast._model.errors import WorkflowCodeError
 from outlast._model.limits import printable
 from outlast._workflow.body import Body
-from outlast.testing._frames import at_site, callers, package_of
+from outlast.testing._frames import at_site, package_of, stacks
 from outlast.testing._virtual_loop import VirtualLoop
 from outlast.transports.handling import answer
 
@@ -125,7 +124,7 @@ class Patience:
 
     def _interrupt(self, watch: Watch) -> None:
         host = self._host.ident or 0
-        if (culprit := _culprit(sys._current_frames().get(host))) is None:
+        if (culprit := _culprit(stacks().get(host, []))) is None:
             return
         watch.culprit = watch.culprit or culprit
         watch.interruptions += 1
@@ -141,17 +140,16 @@ def _wake(_number: int, _frame: FrameType | None) -> None:
 
 def _is_being_debugged() -> bool:
     """Whether a debugger has stopped a thread in the middle of Outlast's work."""
-    for innermost in sys._current_frames().values():
-        packages = map(package_of, callers(innermost))
+    for frames in stacks().values():
+        packages = map(package_of, frames)
         # One iterator, so that Outlast is looked for only among the debugger's callers.
         if any(each in _DEBUGGERS for each in packages) and "outlast" in packages:
             return True
     return False
 
 
-def _culprit(innermost: FrameType | None) -> str | None:
+def _culprit(frames: list[FrameType]) -> str | None:
     """The user's code that holds the loop's thread, if any does."""
-    frames = list(callers(innermost))
     for depth, frame in enumerate(frames):
         if frame.f_code is Body.turn.__code__:
             run_id = frame.f_locals["self"].run_id
