@@ -185,7 +185,14 @@ async def test_a_turn_costs_the_same_at_message_2000_as_at_20(tmp_path):
 
 @pytest.mark.parametrize(
     ("edit", "complaint"),
-    [("replace(body, '\"v\":1', '\"v\":2')", "is from a newer Outlast"), ("'{'", "is damaged")],
+    [
+        ("json_set(body, '$.v', 2)", "is from a newer Outlast"),
+        ("json_set(body, '$.type', 'inbox_sorted')", "is from a newer Outlast"),
+        ("json_set(body, '$.target', 'next-week')", "is from a newer Outlast"),
+        ("json_set(body, '$.type', 7)", "is damaged"),
+        ("json_set(body, '$.target', 7)", "is damaged"),
+        ("'{'", "is damaged"),
+    ],
 )
 async def test_an_unreadable_event_is_named_and_spoils_no_other_agent(tmp_path, edit, complaint):
     async with Engine(tmp_path / "db", work=False) as engine:

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from outlast._model.errors import HistoryError, InvalidOptionError, SerializationError
 from outlast._model.limits import MAX_PAYLOAD_BYTES, check_name
@@ -220,8 +220,7 @@ def decode(text: str, agent_id: str, number: int) -> tuple[SessionEvent, str]:
     """The event, and the id of the write that made it."""
     try:
         record = json.loads(text)
-        if record["v"] <= _FORMAT:
-            event = event_in(record)
+        if (event := _known_event_in(record)) is not None:
             if event.number != number and not isinstance(event, AgentDeleted):
                 raise ValueError(f"event {event.number} stands in its place")
             return event, record["write"]
@@ -233,6 +232,18 @@ def decode(text: str, agent_id: str, number: int) -> tuple[SessionEvent, str]:
     raise HistoryError(
         f'Event {number} of agent "{agent_id}" is from a newer Outlast. Upgrade this process.'
     )
+
+
+def _known_event_in(record: dict[str, Any]) -> SessionEvent | None:
+    """None for a later version, or for a type, a reason or an outcome that came later."""
+    if record["v"] > _FORMAT or (type(record["type"]) is str and record["type"] not in _CLASSES):
+        return None
+    try:
+        return event_in(record)
+    except ValidationError as error:
+        if any(e["type"] == "literal_error" and type(e["input"]) is str for e in error.errors()):
+            return None
+        raise
 
 
 def event_in(record: dict[str, Any]) -> SessionEvent:
