@@ -53,7 +53,7 @@ def test_the_engine_exports_exactly_these_names():
 
 def test_the_two_ends_of_a_request_export_exactly_these_names():
     assert set(outlast.outbox.__all__) == {
-        *("Outbox", "SyncOutbox", "Item", "State", "Answer", "Outcome", "Report"),
+        *("Outbox", "SyncOutbox", "Item", "State", "KeptAnswer", "Outcome", "Report"),
         *("OutboxStore", "MemoryOutboxStore", "SqliteOutboxStore"),
         *("KeyConflictError", "OutboxClosedError"),
     }

@@ -4,6 +4,7 @@ from outlast._engine.engine import Engine
 from outlast._engine.health import Health
 from outlast._engine.run import Run
 from outlast._engine.sync import SyncEngine, SyncRun
+from outlast._model.backoff import Backoff
 from outlast._model.durations import Duration
 from outlast._model.errors import (
     BlobError,
@@ -60,7 +61,7 @@ from outlast._workflow.context import Context
 from outlast._workflow.decorator import Workflow, name_and_version, workflow, workflows_in
 from outlast._workflow.log_filter import RunLogFilter
 from outlast._workflow.schedules import Cron, Every
-from outlast._workflow.steps import Backoff, StepInfo, current_step
+from outlast._workflow.steps import StepInfo, current_step
 
 __all__ = [
     "Backoff",

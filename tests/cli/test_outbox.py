@@ -26,7 +26,7 @@ def filled(project):
     client = Server(answer).client(httpx.Client)
     with SyncOutbox(FILE, client=client, clock=lambda: time.time() - 26 * DAY) as outbox:
         outbox.write("POST", "/notes", key="old")
-    with SyncOutbox(FILE, client=client, first_pause="5m") as outbox:
+    with SyncOutbox(FILE, client=client, backoff="5m") as outbox:
         for key in ("good", "bad", "flaky"):
             outbox.write("POST", "/notes", key=key)
         outbox.flush()

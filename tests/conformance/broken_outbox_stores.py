@@ -4,12 +4,12 @@ import asyncio
 import copy
 from dataclasses import replace
 
-from outlast.outbox import State
+from outlast.outbox import OutboxStore, State
 from outlast.outbox.contract import Census, Due
 from outlast.outbox.rules import is_due
 
 
-class DictStore:
+class DictStore(OutboxStore):
     """Correct, but each query reads every item."""
 
     def __init__(self):

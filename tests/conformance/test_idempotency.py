@@ -30,7 +30,7 @@ class TestPostgres(IdempotencyStoreConformance):
         self.url = postgres_url
 
     def new_store(self, clock):
-        return PostgresIdempotencyStore(own_schema(self.url), clock=clock.now, pool_size=2)
+        return PostgresIdempotencyStore(own_schema(self.url), clock=clock.now, max_transactions=2)
 
     def cut_connections(self, store):
         cut_postgres_connections(self.url)

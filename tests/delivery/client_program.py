@@ -6,10 +6,11 @@ import sys
 
 import httpx
 
+from outlast import Backoff
 from outlast.outbox import Outbox
 
 BACKLOG = 30  # so that writing goes on until the last kill
-HURRY = {"lease": "300ms", "poll": "50ms", "first_pause": "20ms", "longest_pause": "200ms"}
+HURRY = {"lease": "300ms", "poll": "50ms", "backoff": Backoff("20ms", maximum="200ms")}
 
 
 async def main(path, url, first, end):

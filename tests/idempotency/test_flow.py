@@ -230,7 +230,6 @@ async def test_mistakes_are_explained(memory):
 
 async def test_on_the_memory_store_the_flow_starts_no_thread(memory, monkeypatch):
     monkeypatch.delattr(threading.Thread, "start")
-    answers = await asyncio.gather(*(post(memory, new_token=lambda n=n: str(n)) for n in range(3)))
+    answers = await asyncio.gather(*(post(memory) for _ in range(3)))
     monkeypatch.undo()
     assert list(map(marks, answers)) == ["201 stored", "201 replayed", "201 replayed"]
-    assert (await memory.read(("ann", "k"))).record.token == "0"

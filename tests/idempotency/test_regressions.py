@@ -127,7 +127,7 @@ async def test_background_tasks_follow_a_commit_whose_client_has_gone(memory):
     assert ran == ["receipt"]
 
 
-@pytest.mark.parametrize("option", ["skip", "required", "store_if", "new_token"])
+@pytest.mark.parametrize("option", ["skip", "required", "store_if"])
 def test_an_async_function_is_refused_where_it_would_always_count_as_true(memory, option):
     with pytest.raises(InvalidOptionError, match=f"{option} is async"):
         wrapped(None, memory, **{option: ann})

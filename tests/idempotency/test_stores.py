@@ -68,7 +68,7 @@ async def test_twenty_takeovers_have_one_winner_and_the_old_commit_fails(postgre
 async def test_claims_are_renewed_while_a_handler_has_the_only_transaction(store, clock, request):
     if isinstance(store, PostgresIdempotencyStore):
         url = own_schema(request.getfixturevalue("postgres_url"))
-        store = PostgresIdempotencyStore(url, pool_size=1, clock=clock.now)
+        store = PostgresIdempotencyStore(url, max_transactions=1, clock=clock.now)
         request.addfinalizer(store.close)
     waiter, holder = Held(writes_first=False), Held(writes_first=True)
     tasks = [

@@ -10,6 +10,7 @@ import httpx
 
 from outlast import StoreError
 from outlast.outbox import MemoryOutboxStore, Outbox
+from outlast.outbox._settings import Chance
 from outlast.testing._virtual_loop import VirtualLoop
 
 API = "https://api.test/v1"
@@ -54,6 +55,10 @@ def slowly(seconds, answer=201):
     return lambda _: asyncio.sleep(seconds, answer)
 
 
+def jitter(share):
+    return Chance(jitter=lambda: share)
+
+
 class World:
     """Outboxes on one store, a server, and a wall clock that follows the loop's and can be set."""
 
@@ -66,7 +71,7 @@ class World:
         return self.offset + asyncio.get_running_loop().time()
 
     def outbox(self, **options):
-        defaults = {"client": self.server.client(), "clock": self.now, "random": lambda: 0.0}
+        defaults = {"client": self.server.client(), "clock": self.now, "_chance": jitter(0)}
         return Outbox(self.store, **{**defaults, **options})
 
 

@@ -6,7 +6,8 @@ import errno
 import httpx
 import pytest
 
-from tests.outbox.support import DAY, in_virtual_time, slowly, write
+from outlast import Backoff
+from tests.outbox.support import DAY, in_virtual_time, jitter, slowly, write
 
 STORED, REPLAYED = {"Idempotent-Stored": "true"}, {"Idempotent-Replayed": "true"}
 IN_PROGRESS = {"Idempotent-In-Progress": "true", "Retry-After": "2"}
@@ -62,7 +63,7 @@ async def test_a_redirect_is_not_followed_even_by_a_client_that_would(world):
 @in_virtual_time
 async def test_pauses_double_until_the_attempts_run_out_and_retry_gives_them_back(world):
     world.server.answer = httpx.Response(500, text="on\nfire \x1b[2J")
-    outbox = world.outbox(attempts=5, longest_pause=5)
+    outbox = world.outbox(attempts=5, backoff=Backoff(1, maximum=5))
     await write(outbox, "k")
     assert await pauses(world, outbox, 4) == [1, 2, 4, 5]
     assert (await outbox.flush()).stuck == 1
@@ -75,7 +76,7 @@ async def test_pauses_double_until_the_attempts_run_out_and_retry_gives_them_bac
 
 @in_virtual_time
 async def test_jitter_shortens_a_pause_by_up_to_a_quarter(world):
-    item = await after_one_try(world, 500, random=lambda: 1.0)
+    item = await after_one_try(world, 500, _chance=jitter(1))
     assert item.due_at - world.now() == 0.75
 
 

@@ -327,7 +327,7 @@ async def test_a_weekend_asleep_is_not_a_day_of_silence(world, leaps):
 @in_virtual_time
 async def test_a_look_for_due_items_stays_cheap_after_a_forced_flush(cost):
     world = World()
-    world.server.answer, outbox = 503, world.outbox(first_pause="5m")
+    world.server.answer, outbox = 503, world.outbox(backoff="5m")
     await write(outbox, *map(str, range(200)))
     await outbox.flush(force=True)
     cost.clear()

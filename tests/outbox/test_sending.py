@@ -104,7 +104,7 @@ async def test_run_sends_its_own_writes_at_once_and_those_of_others_within_a_pol
 @in_virtual_time
 async def test_items_that_keep_failing_do_not_starve_a_new_one(world):
     world.server.answer = slowly(5, 503)
-    outbox = world.outbox(concurrency=1, longest_pause=1)
+    outbox = world.outbox(concurrency=1, backoff=1)
     await write(outbox, "a", "b")
     async with running(outbox):
         await asyncio.sleep(7)
@@ -183,7 +183,7 @@ async def test_row_11_commits_before_row_10_while_a_relay_polls_and_both_are_del
 async def test_ten_times_the_items_cost_ten_times_as_much(cost, shape):
     async def drain(size):
         world = World()
-        outbox, order_key = world.outbox(first_pause="5m"), "line" if "line" in shape else None
+        outbox, order_key = world.outbox(backoff="5m"), "line" if "line" in shape else None
         cost.clear()
         if "paused" in shape:
             world.server.answer = 503
@@ -214,7 +214,7 @@ async def test_ten_times_the_items_cost_ten_times_as_much(cost, shape):
 @in_virtual_time
 async def test_an_idle_run_writes_nothing_and_reads_little(cost):
     world = World()
-    world.server.answer, outbox = 503, world.outbox(first_pause="5m")
+    world.server.answer, outbox = 503, world.outbox(backoff="5m")
     await write(outbox, *map(str, range(20)))
     async with running(outbox) as reports:
         await asyncio.sleep(0.5)

@@ -5,20 +5,11 @@ import asyncio
 import httpx
 import pytest
 
-import outlast.outbox
 from outlast import InvalidInputError, InvalidOptionError, OutlastError
 from outlast.outbox import KeyConflictError, Outbox, OutboxClosedError
 from tests.outbox.support import in_virtual_time, write
 
 SECRET = "hunter2-hunter2-hunter2"
-
-
-def test_the_outbox_exports_exactly_these_names():
-    assert set(outlast.outbox.__all__) == {
-        *("Outbox", "SyncOutbox", "Item", "State", "Answer", "Outcome", "Report"),
-        *("OutboxStore", "MemoryOutboxStore", "SqliteOutboxStore"),
-        *("KeyConflictError", "OutboxClosedError"),
-    }
 
 
 @in_virtual_time

@@ -91,5 +91,5 @@ HANDED_OUT = {
     *("Run", "SyncRun", "Context", "ChildRun", "Workflow", "RunHistory"),
     *("AgentLoopHarness", "Agent", "SessionLog", "Tool", "CurrentRequest"),
     *("Period", "RunPage", "WorkerInfo", "StoredValue", "Wait", "TimelineItem", "StepInfo"),
-    "Health",
+    *("Health", "Item", "KeptAnswer", "Report"),
 }

@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
+from outlast._model.backoff import Backoff
 from outlast._model.codec import codec_for
 from outlast._model.durations import Duration
 from outlast._model.errors import WorkflowCodeError
 from outlast._model.limits import check_name, key_text
 from outlast._workflow import making
 from outlast._workflow.sites import calling_site
-from outlast._workflow.steps import DEFAULT_BACKOFF, Backoff, RetryOn, step_policy
+from outlast._workflow.steps import DEFAULT_BACKOFF, RetryOn, step_policy
 
 if TYPE_CHECKING:
     from outlast._workflow.body import Body

@@ -11,33 +11,12 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from outlast._model.annotations import annotation_of
+from outlast._model.backoff import Backoff, as_backoff, pause_after_s
 from outlast._model.codec import Codec, codec_for, encode_message
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import FatalError, InvalidOptionError, WorkflowCodeError
 
 RetryOn: TypeAlias = type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool]
-
-
-@dataclass(frozen=True)
-class Backoff:
-    """Pauses between attempts: `initial`, then `factor` times longer each time, up to `maximum`.
-
-    Each pause is shortened by a random share of up to `jitter`, so that runs do not retry in step.
-    """
-
-    initial: Duration = 0.5
-    factor: float = 2.0
-    maximum: Duration = 60.0
-    jitter: float = 0.2
-
-    def __post_init__(self) -> None:
-        to_seconds(self.initial, "Backoff's initial")
-        to_seconds(self.maximum, "Backoff's maximum")
-        if not (isinstance(self.factor, int | float) and 1 <= self.factor <= 1000):
-            raise InvalidOptionError(f"Backoff's factor is {self.factor!r}. Give 1 to 1000.")
-        if not (isinstance(self.jitter, int | float) and 0 <= self.jitter <= 1):
-            raise InvalidOptionError(f"Backoff's jitter is {self.jitter!r}. Give 0 to 1.")
-
 
 DEFAULT_BACKOFF = Backoff()
 
@@ -60,15 +39,7 @@ class StepPolicy:
 
     def pause_s(self, attempt: int, chance: float) -> float:
         """The pause after `attempt` failed, for a `chance` between 0 and 1."""
-        backoff = self.backoff
-        initial_s = to_seconds(backoff.initial)
-        # A first pause above the maximum is meant: the maximum then only stops it growing.
-        longest_s = max(initial_s, to_seconds(backoff.maximum))
-        try:
-            grown_s = initial_s * float(backoff.factor) ** (attempt - 1)
-        except OverflowError:
-            grown_s = longest_s if initial_s else 0.0
-        return min(grown_s, longest_s) * (1 - backoff.jitter * chance)
+        return pause_after_s(self.backoff, attempt, chance)
 
 
 ONE_TRY = StepPolicy()
@@ -97,9 +68,7 @@ def step_policy(
             f'Step "{name}" has retry_on={retry_on!r}. Give an exception class, a tuple of them, '
             "or a function from the exception to a bool."
         )
-    if not isinstance(backoff, Backoff):
-        pause_s = to_seconds(backoff, f'backoff of step "{name}"')
-        backoff = Backoff(pause_s, 1, pause_s, 0)
+    backoff = as_backoff(backoff, f'backoff of step "{name}"')
     timeout_s = None if timeout is None else to_seconds(timeout, f'timeout of step "{name}"')
     return StepPolicy(attempts, retry_on, backoff, timeout_s)
 

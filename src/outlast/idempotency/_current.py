@@ -92,7 +92,10 @@ class Work:
 
 
 class CurrentRequest:
-    """`key` and `owner` are None for a request without a key. `written_at` is in UTC."""
+    """What a handler knows of its request, and its way to the transaction of its answer.
+
+    `key` and `owner` are None for a request without a key. `written_at` is in UTC.
+    """
 
     def __init__(self, work: Work, written_at: datetime) -> None:
         self.owner = work.claim.id.owner if work.claim else None

@@ -24,6 +24,7 @@ class Middleware(Generic[App]):
         store: IdempotencyStore | None = None,
         required: bool | Callable[[Any], bool] = False,
         skip: Callable[[Any], bool] = lambda _: False,
+        _new_token: Callable[[], str] | None = None,  # for a simulation, which must repeat
         **options: Unpack[Options],
     ) -> None:
         check_function(owner, "owner", may_be_async=self._awaits_owner)
@@ -36,7 +37,7 @@ class Middleware(Generic[App]):
         self._owner = owner
         self._required = required
         self._skip = skip
-        self._settings = Settings(options)
+        self._settings = Settings(options, _new_token)
         self._flow = Flow(self.store, self._settings)
         self._prepare()
 

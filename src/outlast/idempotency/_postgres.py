@@ -132,8 +132,8 @@ _FORGET_RENEWALS = command(
 class PostgresIdempotencyStore(IdempotencyStore):
     """Records in a schema of your database, `outlast` unless the URL or `schema` names another.
 
-    Up to `pool_size` handlers have a transaction at once, and others wait up to `timeout`. Four
-    more connections serve claims, replays and renewals. The time is the server's, or `clock`'s.
+    Up to `max_transactions` handlers have one at once, and others wait up to `timeout`. Four more
+    connections serve claims, replays and renewals. The time is the server's, or `clock`'s.
     """
 
     def __init__(
@@ -141,18 +141,18 @@ class PostgresIdempotencyStore(IdempotencyStore):
         url: str,
         *,
         schema: str | None = None,
-        pool_size: int = 10,
+        max_transactions: int = 10,
         timeout: Duration = 30,
         clock: Callable[[], float] | None = None,
     ) -> None:
-        check_count(pool_size, "pool_size", 1_000)
+        check_count(max_transactions, "max_transactions", 1_000)
         self._address = Address(url, schema)
         self._clock = clock
         self._timeout_s = to_seconds(timeout, "timeout")
         self._is_prepared = False
         self._for_handlers, self._for_records, self._for_renewals = (
             Lines(count, self._connect, self._address, self._timeout_s)
-            for count in (pool_size, _LINES_FOR_RECORDS, 1)
+            for count in (max_transactions, _LINES_FOR_RECORDS, 1)
         )
 
     def local_time(self) -> float:

@@ -114,7 +114,7 @@ class Lines:
         except TimeoutError:
             raise StoreUnavailableError(
                 f"No connection to {self._where} came free in {format_seconds(self._timeout_s)}. "
-                "Keep transactions short, or raise the store's pool_size or timeout."
+                "Keep transactions short, or raise the store's max_transactions or timeout."
             ) from None
         return self._free.pop()
 

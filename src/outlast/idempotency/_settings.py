@@ -27,11 +27,10 @@ class Options(TypedDict, total=False):
     max_body_bytes: int
     max_answer_bytes: int
     store_if: Callable[[int], bool]
-    new_token: Callable[[], str]
 
 
 class Settings:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, new_token: Callable[[], str] | None = None) -> None:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
             known = ", ".join(Options.__annotations__)
             raise InvalidOptionError(f"There is no option {unknown[0]}. Choose from {known}.")
@@ -41,11 +40,10 @@ class Settings:
         self.max_body_bytes = options.get("max_body_bytes", _DEFAULT_BYTES)
         self.max_answer_bytes = options.get("max_answer_bytes", _DEFAULT_BYTES)
         self.store_if = options.get("store_if", rules.succeeded)
-        self.new_token = options.get("new_token", secrets.token_hex)
+        self.new_token = new_token or secrets.token_hex
         check_count(self.max_body_bytes, "max_body_bytes", 16 * _MOST_BYTES)
         check_count(self.max_answer_bytes, "max_answer_bytes", _MOST_BYTES)
         check_function(self.store_if, "store_if")
-        check_function(self.new_token, "new_token")
 
 
 def _above_zero(value: Duration, what: str) -> float:

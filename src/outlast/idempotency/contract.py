@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from outlast._model.errors import OutlastError
@@ -22,30 +22,38 @@ class HandlerError(OutlastError, RuntimeError):
 
 @dataclass(frozen=True)
 class Request:
-    """`path` is decoded, and `query` is as it was sent."""
+    """A request for `handle_idempotent`. `path` is decoded, and `query` is as it was sent."""
 
     method: str
     path: str
-    query: str = ""
-    headers: Headers = ()
-    body: bytes = b""
+    # These may hold credentials, and a repr ends up in logs and error trackers.
+    query: str = field(default="", repr=False)
+    headers: Headers = field(default=(), repr=False)
+    body: bytes = field(default=b"", repr=False)
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What a handler returns to `handle_idempotent`, and what a copy of its request is told."""
+
     status: int
-    headers: Headers = ()
-    body: bytes = b""
+    headers: Headers = field(default=(), repr=False)
+    body: bytes = field(default=b"", repr=False)
 
 
 class RecordId(NamedTuple):
+    """A key, and whose it is."""
+
     owner: str
     key: str
 
 
 @dataclass(frozen=True)
 class Record:
-    """A read gives a claim's `renewed_at` as the time of its token's latest `renew`, if any."""
+    """What a store keeps for a key.
+
+    A read gives a claim's `renewed_at` as the time of its token's latest `renew`, if any.
+    """
 
     state: Literal["claimed", "completed", "deleted"]
     fingerprint: str
@@ -58,6 +66,8 @@ class Record:
 
 
 class Seen(NamedTuple):
+    """A record, if there is one, and when the store looked."""
+
     record: Record | None
     now: float  # by the store's clock, in seconds since 1970
 
@@ -68,7 +78,10 @@ Rule: TypeAlias = Callable[[Record | None, float], Record | None]
 
 
 class Transaction(ABC):
-    """Whoever is given `connection` cannot end the transaction, nor use it after its end."""
+    """A transaction that a store lends to a handler.
+
+    Whoever is given `connection` cannot end the transaction, nor use it after its end.
+    """
 
     connection: Any
 
@@ -87,11 +100,14 @@ class Transaction(ABC):
 
     @abstractmethod
     async def rollback(self) -> None:
-        """It never fails, and does nothing once the transaction is over."""
+        """Keep nothing. It never fails, and does nothing once the transaction is over."""
 
 
 class IdempotencyStore(ABC):
-    """Any event loop may call a store. What goes wrong in the database is a `StoreError`."""
+    """Keeps the records of keys, and lends handlers the transactions that complete them.
+
+    Any event loop may call a store. What goes wrong in the database is a `StoreError`.
+    """
 
     def local_time(self) -> float:
         """The time of arrival for a request without a key, which must not cost a query."""
@@ -114,7 +130,7 @@ class IdempotencyStore(ABC):
 
     @abstractmethod
     async def begin(self) -> Transaction:
-        """It may wait for other transactions to end. If cancelled, it leaves none open."""
+        """Open a transaction, perhaps after others have ended. If cancelled, it leaves none."""
 
     @abstractmethod
     async def purge(self, limit: int = 1_000) -> int:

@@ -1,7 +1,7 @@
 """A client's requests, kept on disk and sent until the server has them."""
 
 from outlast.outbox._errors import KeyConflictError, OutboxClosedError
-from outlast.outbox._items import Answer, Item, Outcome, Report, State
+from outlast.outbox._items import Item, KeptAnswer, Outcome, Report, State
 from outlast.outbox._memory import MemoryOutboxStore
 from outlast.outbox._outbox import Outbox
 from outlast.outbox._sqlite import SqliteOutboxStore
@@ -9,8 +9,8 @@ from outlast.outbox._sync import SyncOutbox
 from outlast.outbox.contract import OutboxStore
 
 __all__ = [
-    "Answer",
     "Item",
+    "KeptAnswer",
     "KeyConflictError",
     "MemoryOutboxStore",
     "Outbox",

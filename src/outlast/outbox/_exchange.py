@@ -16,7 +16,7 @@ from urllib.parse import quote_plus
 import httpx
 
 from outlast.outbox import rules
-from outlast.outbox._items import Answer, Item
+from outlast.outbox._items import Item, KeptAnswer
 from outlast.outbox._requests import CREDENTIAL_HEADER, AnyClient
 
 MAX_ANSWER_BYTES = 1024 * 1024
@@ -36,7 +36,9 @@ class KeyReplaced(Exception):
     """The request went out under a key of the client's making, so a repeat could act twice."""
 
 
-async def exchange(client: AnyClient, item: Item, content: bytes, timeout_s: float) -> Answer | str:
+async def exchange(
+    client: AnyClient, item: Item, content: bytes, timeout_s: float
+) -> KeptAnswer | str:
     """The answer, or in words why there was none."""
     heard, wire = _Heard(), rules.wire_headers(item)
     try:
@@ -56,7 +58,7 @@ async def exchange(client: AnyClient, item: Item, content: bytes, timeout_s: flo
 
 async def _outcome(
     client: AnyClient, request: httpx.Request, item: Item, heard: "_Heard", timeout_s: float
-) -> Answer | str:
+) -> KeptAnswer | str:
     silence = "the client's auth ended on a request of its own"
     try:
         async with asyncio.timeout(timeout_s):
@@ -149,7 +151,7 @@ class _Heard:
         self._content += chunk
         return self.is_awaited and len(self._content) <= MAX_ANSWER_BYTES
 
-    def answer(self, item: Item) -> Answer:
+    def answer(self, item: Item) -> KeptAnswer:
         response = self.response
         assert response is not None
         good = response.is_success
@@ -170,7 +172,7 @@ class _Heard:
         }
         content, most = masked(bytes(self._content)), MAX_ANSWER_BYTES if good else MAX_ERROR_BYTES
         truncated = len(content) > most or not self.whole
-        return Answer(response.status_code, headers, content[:most], truncated)
+        return KeptAnswer(response.status_code, headers, content[:most], truncated)
 
 
 def _is_for_the_rules(header: str) -> bool:

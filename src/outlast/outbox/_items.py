@@ -12,6 +12,8 @@ DAMAGED = "It is damaged in the store, and is not sent. Discard it, or restore a
 
 
 class State(StrEnum):
+    """Where an item is. One that is stuck stays so until it is retried, approved or discarded."""
+
     WAITING = "waiting"
     SENDING = "sending"
     SENT = "sent"
@@ -38,8 +40,8 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
-    """What the server said, without its cookies. Header names are in lower case."""
+class KeptAnswer:
+    """What an outbox keeps of the server's answer: no cookies, and header names in lower case."""
 
     status: int
     headers: dict[str, str] = field(default_factory=dict)
@@ -48,44 +50,53 @@ class Answer:
 
     @property
     def text(self) -> str:
+        """The content, read as UTF-8."""
         return self.content.decode(errors="replace")
 
     def json(self) -> Any:
+        """The content, parsed as JSON."""
         return json.loads(self.content)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Item:
-    """One request and how far it has got. The request's content is kept beside it."""
+    """One request and how far it has got: its `key`, `method`, `url`, `headers`, `order_key`,
+    `written_at`, `position`, `state`, `touched`, `due_at`, `tries`, `attempts`, `reason` and
+    `answer`.
+
+    Its other fields are the outbox's own, and may change. A store keeps them all.
+    """
 
     key: str
     method: str
     url: str
-    relative: bool = False  # it was written as a path, so it goes to the sending client's host
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
     order_key: str | None = None
-    digest: str  # of all the above but the key, and of the content
     written_at: float
     position: int = 0  # given by the store, in the order of writing
 
     state: State = State.WAITING
     touched: bool = False  # an attempt has begun, so the server may have it
-    token: str | None = None  # of the claim
-    changed_at: float
     # Waiting: its next try. Sending: its claim goes stale. Sent: it is pruned. Stuck: never.
     due_at: float | None
-    aged_from: float  # its writing, or its approval
-    approve_after_s: float  # the shortest of its writer's and its senders'
-
     tries: int = 0
     attempts: int = 0  # those tries that the server failed or refused
-    cause: Cause | None = None  # of the last setback
-    cause_since: float | None = None
-    reason: str | None = None  # the same, for people
-    answer: Answer | None = None  # the latest
+    reason: str | None = None  # for the last setback
+    answer: KeptAnswer | None = None  # the latest
+
+    # It was written as a path, so it goes to the sending client's host.
+    relative: bool = field(default=False, repr=False)
+    digest: str = field(repr=False)  # of the request, its content and its `order_key`
+    token: str | None = field(default=None, repr=False)  # of the claim
+    changed_at: float = field(repr=False)
+    aged_from: float = field(repr=False)  # its writing, or its approval
+    approve_after_s: float = field(repr=False)  # the shortest of its writer's and its senders'
+    cause: Cause | None = field(default=None, repr=False)  # of the last setback
+    cause_since: float | None = field(default=None, repr=False)
 
     @property
     def needs_approval(self) -> bool:
+        """Whether it is stuck for its age, so that only `approve` releases it."""
         return self.state is State.STUCK and self.cause == "age"
 
 

@@ -13,7 +13,10 @@ _WHERE = "The outbox in memory"
 
 
 class MemoryOutboxStore(SqlOutboxStore):
-    """Lasts as long as this object, which outboxes on any threads may share. No call suspends."""
+    """Items in memory, for tests. They last as long as this object, and no call suspends.
+
+    Outboxes on any threads may share it.
+    """
 
     def __init__(self) -> None:
         self._connection = Connection(connect(":memory:", _WHERE), _WHERE)
@@ -27,4 +30,4 @@ class MemoryOutboxStore(SqlOutboxStore):
         return self._connection.run(work, "BEGIN")
 
     async def close(self) -> None:
-        """The items stay."""
+        """Do nothing: the items stay."""

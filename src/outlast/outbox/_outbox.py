@@ -14,7 +14,7 @@ from outlast.outbox._errors import OutboxClosedError
 from outlast.outbox._items import UNSENT, Item, Outcome, Report, State
 from outlast.outbox._requests import check_client, check_key, digest_of, freeze
 from outlast.outbox._sending import OnReport, Sender
-from outlast.outbox._settings import Options, Settings, store_at
+from outlast.outbox._settings import Chance, Options, Settings, store_at
 from outlast.outbox.contract import OutboxStore, Rule
 
 if TYPE_CHECKING:
@@ -26,8 +26,9 @@ CLOSED = "The outbox has been closed. Call open() to use it again."
 class Outbox:
     """Keeps each request until the server has it, and sends it under one idempotency key.
 
-    `store` is a path, `"memory://"` or an `OutboxStore`. `client` adds the credentials at each
-    attempt, and stays yours to close. Without one, the outbox does everything but send.
+    `store` is a path, `"sqlite:///path"`, `"memory://"` or an `OutboxStore`. `client` adds the
+    credentials at each attempt, and stays yours to close. Without one, the outbox does everything
+    but send.
     """
 
     _blocking_client = False
@@ -37,12 +38,13 @@ class Outbox:
         store: str | os.PathLike[str] | OutboxStore,
         *,
         client: "httpx.AsyncClient | None" = None,
+        _chance: Chance | None = None,
         **options: Unpack[Options],
     ) -> None:
         if client is not None:
             check_client(client, self._blocking_client)
         self._client = client
-        self._settings = Settings(options)
+        self._settings = Settings(options, _chance or Chance())
         self._store = store_at(store)
         self._places = asyncio.Semaphore(self._settings.concurrency)
         self._senders: list[Sender] = []
@@ -65,7 +67,10 @@ class Outbox:
         self._closed = False
 
     async def close(self) -> None:
-        """End `run` and `flush`, giving requests in flight `drain_timeout` to finish."""
+        """End `run` and `flush`, giving requests in flight `drain_timeout` to finish.
+
+        It also closes the store, which connects again for whoever else uses it.
+        """
         self._closed = True
         senders = list(self._senders)
         try:
@@ -76,6 +81,7 @@ class Outbox:
                 sender.cut_off()
             await _ended(senders, 5.0)  # for their last look at the store
         finally:
+            # Even one that was given: a `SyncOutbox`'s caller cannot reach the loop that it ran on.
             await self._store.close()
 
     async def write(
@@ -103,7 +109,7 @@ class Outbox:
             raise InvalidOptionError(
                 "attempted=True needs key=: the idempotency key under which it was tried."
             )
-        key = check_key(settings.new_key() if key is None else key)
+        key = check_key(settings.chance.new_key() if key is None else key)
         order_key = None if order_key is None else check_name(order_key, "order_key")
         body = {"json": json, "content": content, "data": data, "files": files}
         request = freeze(self._client, method, url, headers, params, body, attempted)
@@ -148,17 +154,17 @@ class Outbox:
         return rules.report(await self._open_store().census(), 0)
 
     async def get(self, key: str) -> Item | None:
-        """None if it was never written, or was cancelled, discarded or pruned."""
+        """The item, or None if it was never written, or was cancelled, discarded or pruned."""
         return await self._open_store().get(check_name(key, "key"))
 
     async def content(self, key: str) -> bytes | None:
-        """The body of an item's request."""
+        """The body of an item's request, or None if there is no such item."""
         return await self._open_store().content(check_name(key, "key"))
 
     async def items(
         self, state: str | Iterable[str] = UNSENT, *, after: int = 0, limit: int = 100
     ) -> list[Item]:
-        """Oldest first. For the next page, give the last item's `position` as `after`."""
+        """A page of items, oldest first. For the next, give the last `position` as `after`."""
         try:
             states = [State(each) for each in ([state] if isinstance(state, str) else state)]
         except (ValueError, TypeError):

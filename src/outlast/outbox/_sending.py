@@ -12,7 +12,7 @@ from typing import TypeAlias
 from outlast._model.errors import CommitUnknownError, StoreError, StoreFullError
 from outlast.outbox import rules
 from outlast.outbox._errors import OutboxClosedError
-from outlast.outbox._items import DAMAGED, Answer, Item, Report
+from outlast.outbox._items import DAMAGED, Item, KeptAnswer, Report
 from outlast.outbox._requests import AnyClient, Request, digest_of
 from outlast.outbox._settings import Settings
 from outlast.outbox.contract import Due, OutboxStore, Rule
@@ -219,7 +219,7 @@ class Sender:
         async with self._places:
             if self._stopping.is_set():
                 return None
-            token = self._settings.new_token()
+            token = self._settings.chance.new_token()
             if (claimed := await self._claim(due, token)) is None:
                 return None
             renewing = asyncio.create_task(self._renew(due.key, token))
@@ -258,7 +258,7 @@ class Sender:
             self._endings[due] = [lambda item: rules.halt(item, token, reason, now())]
             return False
 
-        def settling(heard: Answer | str) -> Rule[bool]:
+        def settling(heard: KeptAnswer | str) -> Rule[bool]:
             return lambda item: rules.settle(item, claimed, heard, now(), chance, settings.policy)
 
         # If it was discarded since the claim, and its key perhaps used again, the token is gone.
@@ -268,7 +268,7 @@ class Sender:
             heard = await exchange(self._client, claimed, content, settings.timeout_s)
         except KeyReplaced as error:
             return halt(str(error))
-        chance = settings.random()
+        chance = settings.chance.jitter()
         self._endings[due] = [settling(heard)]
         if isinstance(heard, str):
             return False

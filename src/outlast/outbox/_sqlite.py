@@ -30,7 +30,10 @@ FORKED = (
 
 
 class SqliteOutboxStore(SqlOutboxStore):
-    """Every commit is synced. With `create=False`, a file that holds no outbox is refused."""
+    """Items in a file, which the processes of one machine may share. Every commit is synced.
+
+    With `create=False`, a file that holds no outbox is refused.
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
         name = os.fspath(path)

@@ -3,12 +3,12 @@
 import json
 import math
 from collections.abc import Collection
-from dataclasses import fields, replace
+from dataclasses import replace
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from outlast._model.errors import StoreError
-from outlast.outbox._items import DAMAGED, UNREADABLE, Answer, Item, State
+from outlast.outbox._items import DAMAGED, UNREADABLE, Item, KeptAnswer, State
 from outlast.outbox.contract import Census, Due, Rule
 
 T = TypeVar("T")
@@ -52,7 +52,12 @@ _RESTED = (
 )
 _EXPIRED = f"FROM outlast_outbox WHERE shelf = {_SENT} AND due_at <= ?"
 _ROW = "position, item, answer, key, state, line, due_at, changed_at"
-_IN_JSON = tuple(each.name for each in fields(Item) if each.name not in ("position", "answer"))
+# These names are in users' files. A renamed field of `Item` must keep its name here.
+_IN_JSON = (
+    *("key", "method", "url", "relative", "headers", "order_key", "digest", "written_at"),
+    *("state", "touched", "token", "changed_at", "due_at", "aged_from", "approve_after_s"),
+    *("tries", "attempts", "cause", "cause_since", "reason"),
+)
 
 
 def exist(db: Connection, where: str) -> bool:
@@ -263,7 +268,7 @@ def _item(position: int, text: str, answer_content: bytes | None, *columns: Any)
         record["state"] = State(record["state"])
         if "answer" in record:
             status, headers, truncated = record["answer"]
-            record["answer"] = Answer(status, headers, answer_content or b"", truncated)
+            record["answer"] = KeptAnswer(status, headers, answer_content or b"", truncated)
         return Item(position=position, **record)
     except (ValueError, TypeError, KeyError):
         return _unreadable(position, *columns)

@@ -8,13 +8,22 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
+from outlast._model.backoff import Backoff, pause_after_s
 from outlast._model.durations import format_seconds
 from outlast._model.retry_after import retry_after_s
 from outlast.outbox._errors import KeyConflictError
-from outlast.outbox._items import DAMAGED, UNREADABLE, Answer, Cause, Item, Outcome, Report, State
+from outlast.outbox._items import (
+    DAMAGED,
+    UNREADABLE,
+    Cause,
+    Item,
+    KeptAnswer,
+    Outcome,
+    Report,
+    State,
+)
 from outlast.outbox.contract import Census
 
-_JITTER = 0.25
 _QUOTED_CHARS = 200
 _LONGEST_GAP = 1 / 24  # of the longest silence
 
@@ -22,8 +31,7 @@ _LONGEST_GAP = 1 / 24  # of the longest silence
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     attempts: int
-    first_pause_s: float
-    longest_pause_s: float
+    backoff: Backoff
     longest_silence_s: float
     lease_s: float
     approve_after_s: float
@@ -125,7 +133,7 @@ def wire_headers(item: Item) -> dict[str, str]:
     }
 
 
-def judge(answer: Answer) -> Literal["sent", "in_progress", "failure", "refusal"]:
+def judge(answer: KeptAnswer) -> Literal["sent", "in_progress", "failure", "refusal"]:
     """The table of answers."""
     status = answer.status
     recorded = _says(answer, "idempotent-stored") or _says(answer, "idempotent-replayed")
@@ -140,7 +148,12 @@ def judge(answer: Answer) -> Literal["sent", "in_progress", "failure", "refusal"
 
 
 def settle(
-    item: Item | None, claimed: Item, heard: Answer | str, now: float, chance: float, policy: Policy
+    item: Item | None,
+    claimed: Item,
+    heard: KeptAnswer | str,
+    now: float,
+    chance: float,
+    policy: Policy,
 ) -> tuple[Item | None, bool]:
     """Record the answer, or why there was none. The result is whether this made the item sent.
 
@@ -162,7 +175,7 @@ def settle(
 
 
 def _set_back(
-    item: Item, cause: Cause, heard: Answer | str, now: float, chance: float, policy: Policy
+    item: Item, cause: Cause, heard: KeptAnswer | str, now: float, chance: float, policy: Policy
 ) -> Item:
     answer = None if isinstance(heard, str) else heard
     reason = f"No answer: {heard}." if isinstance(heard, str) else _in_words(heard)
@@ -186,10 +199,8 @@ def _set_back(
 
     # A server that says so in as many words knows best how soon to ask again.
     sure = answer and cause == "in_progress" and _says(answer, "idempotent-in-progress")
-    doublings = 0 if sure else min(item.tries - 1, 64)
-    pause_s = min(policy.first_pause_s * 2**doublings, policy.longest_pause_s)
     asked_s = retry_after_s(answer.headers, now) if answer else 0
-    pause_s = max(pause_s * (1 - _JITTER * chance), asked_s)
+    pause_s = max(pause_after_s(policy.backoff, 1 if sure else item.tries, chance), asked_s)
     return replace(
         item, state=State.WAITING, token=None, reason=reason, changed_at=now, due_at=now + pause_s
     )
@@ -256,11 +267,11 @@ def _stuck(item: Item, reason: str, now: float) -> Item:
     return replace(item, state=State.STUCK, token=None, reason=reason, changed_at=now, due_at=None)
 
 
-def _says(answer: Answer, header: str) -> bool:
+def _says(answer: KeptAnswer, header: str) -> bool:
     return answer.headers.get(header, "").strip().lower() == "true"
 
 
-def _in_words(answer: Answer) -> str:
+def _in_words(answer: KeptAnswer) -> str:
     said = " ".join(answer.text.split())
     if 300 <= answer.status < 400:
         said = "a redirect, which is not followed. Check the URL and the client's login."

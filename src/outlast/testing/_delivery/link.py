@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from outlast.outbox import Answer, rules
+from outlast.outbox import KeptAnswer, rules
 from outlast.testing._delivery.history import Trip
 from outlast.testing._delivery.ledger import Write
 from outlast.testing._delivery.network import SimulatedNetwork
@@ -68,7 +68,7 @@ class Link(SimulatedNetwork):
         response = await super()._arrive(request)
         if visit.is_dead:
             return httpx.Response(502, text="The simulated server has died.")
-        answer = Answer(response.status_code, dict(response.headers))
+        answer = KeptAnswer(response.status_code, dict(response.headers))
         write.is_accepted |= rules.judge(answer) == "sent"
         marks = [name for name in answer.headers if name.startswith("idempotent-")]
         said = " ".join([str(answer.status), *(each.partition("-")[2] for each in marks)])

@@ -15,6 +15,7 @@ from outlast._model.durations import to_seconds
 from outlast._model.errors import InvalidOptionError
 from outlast.idempotency import IdempotencyMiddleware, MemoryIdempotencyStore
 from outlast.outbox import Outbox, Outcome, Report, State
+from outlast.outbox._settings import Chance
 from outlast.testing._delivery import ledger
 from outlast.testing._delivery.history import History, trip_of
 from outlast.testing._delivery.ledger import BrokenPromise, Write
@@ -63,7 +64,7 @@ class World:
             subject.app,
             store=ServerStore(self.database, self._pace),
             owner=lambda _: "everyone",
-            new_token=self._new_token,
+            _new_token=self._new_token,
         )
         self.link = Link(server, self._writes, self._now, self._note)
         self._outbox = self._new_outbox("the device")
@@ -239,9 +240,7 @@ class World:
             timeout="30s",
             poll="5s",
             clock=self._device_time,
-            new_key=lambda: f"key-{next(self._keys)}",
-            new_token=self._new_token,
-            random=self._random.random,
+            _chance=Chance(lambda: f"key-{next(self._keys)}", self._new_token, self._random.random),
         )
 
     def _new_token(self) -> str:

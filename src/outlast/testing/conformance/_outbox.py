@@ -7,17 +7,13 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
-from outlast.outbox import Answer, Item, OutboxStore, State
+from outlast.outbox import Item, KeptAnswer, OutboxStore, State
+from outlast.testing.conformance._expecting import expect
 from outlast.testing.conformance._own_loop import on_own_loop
 from outlast.testing.conformance._skipping import skipping_if_unavailable
 
 _ODD_TEXTS = ("a", "A", "a ", "%", "_", "'\"\\", "1", "01", "k" * 254 + "1", "k" * 254 + "2")
 _PATIENCE_S = 60
-
-
-def _expect(found: object, wanted: object, what: str) -> None:
-    if found != wanted:
-        raise AssertionError(f"{what}: expected {wanted!r:.500}, found {found!r:.500}.")
 
 
 def _new(key: str, **fields: Any) -> Item:
@@ -106,15 +102,15 @@ class OutboxStoreConformance:
             "cause": "failure",
             "cause_since": 0.1,
             "reason": "\u00e9\n",
-            "answer": Answer(503, {"x": "\u00e9"}, every_byte, truncated=True),
+            "answer": KeptAnswer(503, {"x": "\u00e9"}, every_byte, truncated=True),
         }
         added = await _add(store, "a", **fields)
         wanted = _new("a", position=added.position, **fields)
-        _expect(added, wanted, "What update returned")
-        _expect(await store.get("a"), wanted, "What get returned")
-        _expect(list(await store.items([State.SENDING], 0, 9)), [wanted], "What items returned")
-        _expect(await store.update("a", lambda item: (item, item)), (wanted,) * 2, "A rule's view")
-        _expect(await store.get("b"), None, "An unknown key")
+        expect(added, wanted, "What update returned")
+        expect(await store.get("a"), wanted, "What get returned")
+        expect(list(await store.items([State.SENDING], 0, 9)), [wanted], "What items returned")
+        expect(await store.update("a", lambda item: (item, item)), (wanted,) * 2, "A rule's view")
+        expect(await store.get("b"), None, "An unknown key")
 
     @_case
     async def test_content_is_kept_as_first_written(self, store: OutboxStore) -> None:
@@ -123,15 +119,15 @@ class OutboxStoreConformance:
             await _add(store, key, content)
             await _change(store, key, tries=1)
             await store.update(key, lambda item: (item, None), b"other")
-            _expect(await store.content(key), content, f"The content of {key!r}")
+            expect(await store.content(key), content, f"The content of {key!r}")
 
     @_case
     async def test_similar_keys_and_lines_are_apart(self, store: OutboxStore) -> None:
         for text in _ODD_TEXTS:
             await _add(store, text, text.encode(), order_key=text)
-        _expect(await _due(store), " ".join(_ODD_TEXTS), "Due, each first in its own line")
+        expect(await _due(store), " ".join(_ODD_TEXTS), "Due, each first in its own line")
         for text in _ODD_TEXTS:
-            _expect(await store.content(text), text.encode(), f"The content of {text!r}")
+            expect(await store.content(text), text.encode(), f"The content of {text!r}")
 
     @_case
     async def test_a_removed_item_leaves_nothing(self, store: OutboxStore) -> None:
@@ -139,9 +135,9 @@ class OutboxStoreConformance:
         await _remove(store, "a")
         await _remove(store, "never there")
         found = [await store.get("a"), await store.content("a"), await _listed(store)]
-        _expect(found, [None, None, ""], "The item, its content and the list")
+        expect(found, [None, None, ""], "The item, its content and the list")
         await _add(store, "a", b"new")
-        _expect(await store.content("a"), b"new", "The content under a key that is used again")
+        expect(await store.content("a"), b"new", "The content under a key that is used again")
 
     @_case
     async def test_positions_only_rise(self, store: OutboxStore) -> None:
@@ -149,9 +145,9 @@ class OutboxStoreConformance:
         for key in "zyx":
             positions.append((await _add(store, key)).position)
             last = (await store.census()).last_position
-            _expect(last >= positions[-1], True, "Whether last_position covers the newest item")
+            expect(last >= positions[-1], True, "Whether last_position covers the newest item")
             await _remove(store, key)
-        _expect(positions, sorted(set(positions)), "0, and the positions given")
+        expect(positions, sorted(set(positions)), "0, and the positions given")
 
     @_case
     async def test_a_rule_that_raises_changes_nothing(self, store: OutboxStore) -> None:
@@ -161,8 +157,8 @@ class OutboxStoreConformance:
         item = await _add(store, "a")
         calls = (_add(store, "b"), store.update("a", refuse), _add(store, "c"))
         outcomes = await asyncio.gather(*calls, return_exceptions=True)
-        _expect([type(each) for each in outcomes], [Item, LookupError, Item], "The outcomes")
-        _expect(await store.get("a"), item, "The item")
+        expect([type(each) for each in outcomes], [Item, LookupError, Item], "The outcomes")
+        expect(await store.get("a"), item, "The item")
 
     @_case
     async def test_an_update_is_atomic(self, store: OutboxStore) -> None:
@@ -175,24 +171,24 @@ class OutboxStoreConformance:
 
     async def _race(self, *counters: Awaitable[list[int]]) -> None:
         seen = sorted(each for some in await asyncio.gather(*counters) for each in some)
-        _expect(seen, list(range(30)), "What 30 racing updates read, each adding 1")
+        expect(seen, list(range(30)), "What 30 racing updates read, each adding 1")
 
     @_case
     async def test_another_handle_sees_each_write(self, store: OutboxStore) -> None:
         async with _closing(other := self.another_handle(store)):
-            _expect(await _due(other), "", "Due at first")
+            expect(await _due(other), "", "Due at first")
             await _add(store, "a")
-            _expect(await _due(other), "a", "Due after the other's write")
+            expect(await _due(other), "a", "Due after the other's write")
             for tries in (1, 2):
                 await _change(store, "a", tries=tries)
-                _expect(await other.get("a"), await store.get("a"), "The item, as each reads it")
+                expect(await other.get("a"), await store.get("a"), "The item, as each reads it")
 
     @_case
     async def test_items_outlast_closing(self, store: OutboxStore) -> None:
         item = await _add(store, "a")
         await store.close()
         await store.close()
-        _expect(await store.get("a"), item, "The item")
+        expect(await store.get("a"), item, "The item")
 
     @_case
     async def test_a_severed_connection_is_reopened(self, store: OutboxStore) -> None:
@@ -200,7 +196,7 @@ class OutboxStoreConformance:
         await self.sever(store)
         await _add(store, "b")
         await self.sever(store)
-        _expect(await _listed(store), "a b", "The items")
+        expect(await _listed(store), "a b", "The items")
 
     @_case
     async def test_items_are_listed_by_state_in_pages(self, store: OutboxStore) -> None:
@@ -208,17 +204,17 @@ class OutboxStoreConformance:
         await _change(store, "e", state=State.STUCK, due_at=None)
         await _change(store, "c", state=State.SENT)
         await _change(store, "a", state=State.STUCK, due_at=None)
-        _expect(await _listed(store, State.STUCK), "e a", "Stuck")
-        _expect(await _listed(store, State.WAITING, State.STUCK, limit=3), "e d b", "A first page")
-        _expect(await _listed(store, after=added[1].position, limit=2), "c b", "A later page")
+        expect(await _listed(store, State.STUCK), "e a", "Stuck")
+        expect(await _listed(store, State.WAITING, State.STUCK, limit=3), "e d b", "A first page")
+        expect(await _listed(store, after=added[1].position, limit=2), "c b", "A later page")
 
     @_case
     async def test_due_items_come_oldest_first_in_pages(self, store: OutboxStore) -> None:
         added = [await _add(store, key, due_at=100.0 - n) for n, key in enumerate("dcba")]
         wanted = [(item.position, item.key) for item in added]
-        _expect([tuple(due) for due in await store.due(100.0, 0, 9)], wanted, "Due")
+        expect([tuple(due) for due in await store.due(100.0, 0, 9)], wanted, "Due")
         for now in (100.0, math.inf):
-            _expect(await _due(store, now, added[0].position, 2), "c b", f"A later page at {now}")
+            expect(await _due(store, now, added[0].position, 2), "c b", f"A later page at {now}")
 
     @_case
     async def test_an_item_is_due_when_its_time_comes(self, store: OutboxStore) -> None:
@@ -228,49 +224,49 @@ class OutboxStoreConformance:
         await _add(store, "sent", state=State.SENT)
         both = "waiting stale"
         for now, wanted in ((109.999, ""), (110, "waiting"), (math.inf, both), (105, "")):
-            _expect(await _due(store, now), wanted, f"Due at {now}")
+            expect(await _due(store, now), wanted, f"Due at {now}")
         await _change(store, "waiting", due_at=130.0)
-        _expect(await _due(store, 120.0), "stale", "Due after another pause")
+        expect(await _due(store, 120.0), "stale", "Due after another pause")
 
     @_case
     async def test_a_clock_set_back_makes_an_item_due(self, store: OutboxStore) -> None:
         await _add(store, "a", changed_at=5000.0, due_at=5010.0)
-        _expect(await _due(store, 5000.0), "", "Due at the moment of its change")
-        _expect(await _due(store, 4999.0), "a", "Due before its change")
+        expect(await _due(store, 5000.0), "", "Due at the moment of its change")
+        expect(await _due(store, 4999.0), "a", "Due before its change")
 
     @_case
     async def test_only_the_first_of_a_line_is_due(self, store: OutboxStore) -> None:
         for key in ("a1", "b1", "a2", "b2"):
             await _add(store, key, order_key=key[0])
         await _add(store, "free")
-        _expect(await _due(store), "a1 b1 free", "Due")
+        expect(await _due(store), "a1 b1 free", "Due")
         await _change(store, "a1", state=State.STUCK, due_at=None)
         await _change(store, "b1", state=State.SENDING, due_at=200.0)
         await _change(store, "a2", touched=True)
-        _expect(await _due(store), "free", "Due behind a stuck and a claimed item")
-        _expect(await _due(store, math.inf), "b1 free", "Due at any time")
+        expect(await _due(store), "free", "Due behind a stuck and a claimed item")
+        expect(await _due(store, math.inf), "b1 free", "Due at any time")
         await _change(store, "a1", state=State.WAITING, due_at=100.0)
-        _expect(await _due(store), "a1 free", "Due after a retry")
+        expect(await _due(store), "a1 free", "Due after a retry")
 
     @_case
     async def test_a_line_moves_up(self, store: OutboxStore) -> None:
         added = [await _add(store, key, order_key="line") for key in "abcde"]
         await _remove(store, "c")
-        _expect(await _due(store), "a", "Due after one in the middle has gone")
+        expect(await _due(store), "a", "Due after one in the middle has gone")
         await _change(store, "a", state=State.SENT)
-        _expect(await _due(store), "b", "Due after the first was sent")
+        expect(await _due(store), "b", "Due after the first was sent")
         await _remove(store, "b")
-        _expect(await _due(store), "d", "Due after the first was removed")
-        _expect(await store.first_in_line("line"), (added[3].position, "d"), "The first in line")
+        expect(await _due(store), "d", "Due after the first was removed")
+        expect(await store.first_in_line("line"), (added[3].position, "d"), "The first in line")
         for key in "ed":
             await _change(store, key, state=State.SENT)
-        _expect(await store.first_in_line("line"), None, "The first of an empty line")
+        expect(await store.first_in_line("line"), None, "The first of an empty line")
         await _add(store, "f", order_key="line")
-        _expect(await _due(store), "f", "Due in a line that had emptied")
+        expect(await _due(store), "f", "Due in a line that had emptied")
 
     @_case
     async def test_the_census_counts_every_item(self, store: OutboxStore) -> None:
-        _expect(dict((await store.census()).counts), dict.fromkeys(State, 0), "The counts")
+        expect(dict((await store.census()).counts), dict.fromkeys(State, 0), "The counts")
         for key in "abcdef":
             await _add(store, key, order_key="line", due_at=900.0)
         await _change(store, "a", state=State.SENT)
@@ -278,19 +274,19 @@ class OutboxStoreConformance:
         await _change(store, "c", state=State.STUCK, due_at=None)
         await _remove(store, "d")
         wanted = {**dict.fromkeys(State, 1), State.WAITING: 2}
-        _expect(dict((await store.census()).counts), wanted, "The counts")
+        expect(dict((await store.census()).counts), wanted, "The counts")
 
     @_case
     async def test_the_census_tells_the_next_due_time(self, store: OutboxStore) -> None:
         await _add(store, "sent", state=State.SENT)
         await _add(store, "stuck", order_key="line", state=State.STUCK, due_at=None)
         await _add(store, "behind", order_key="line")
-        _expect((await store.census()).next_due_at, None, "With nothing free to go")
+        expect((await store.census()).next_due_at, None, "With nothing free to go")
         await _add(store, "later", due_at=300.0)
         await _add(store, "sooner", state=State.SENDING, due_at=200.0)
         for now in (100.0, 250.0):
             await store.due(now, 0, 9)
-            _expect((await store.census()).next_due_at, 200.0, f"After a look at {now}")
+            expect((await store.census()).next_due_at, 200.0, f"After a look at {now}")
 
     @_case
     async def test_only_expired_sent_items_are_pruned(self, store: OutboxStore) -> None:
@@ -299,7 +295,7 @@ class OutboxStoreConformance:
         await _add(store, "recent", state=State.SENT, due_at=201.0)
         await _add(store, "waiting")
         await _add(store, "stuck", state=State.STUCK, due_at=None)
-        _expect([await store.prune(200.0, 2) for _ in range(3)], [2, 1, 0], "The numbers pruned")
-        _expect(await _listed(store), "recent waiting stuck", "What is left")
-        _expect(await store.content("a"), None, "A pruned item's content")
-        _expect((await store.census()).counts[State.SENT], 1, "The count of sent items")
+        expect([await store.prune(200.0, 2) for _ in range(3)], [2, 1, 0], "The numbers pruned")
+        expect(await _listed(store), "recent waiting stuck", "What is left")
+        expect(await store.content("a"), None, "A pruned item's content")
+        expect((await store.census()).counts[State.SENT], 1, "The count of sent items")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from outlast.idempotency import Answer, rules
 from outlast.idempotency.contract import PURGED_PER_CLAIM, IdempotencyStore, Record, RecordId
+from outlast.testing.conformance._expecting import expect
 from outlast.testing.conformance._idempotency.scene import (
     ID,
     LEASE_S,
@@ -14,7 +15,6 @@ from outlast.testing.conformance._idempotency.scene import (
     Scene,
     case,
     completing,
-    expect,
     expect_error,
     putting,
     together,

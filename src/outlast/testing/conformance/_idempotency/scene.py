@@ -112,11 +112,6 @@ def putting(record: Record | None) -> Rule:
     return lambda _record, _now: record
 
 
-def expect(found: object, wanted: object, what: str) -> None:
-    if found != wanted:
-        raise AssertionError(f"{what}: expected {wanted!r:.300}, found {found!r:.300}.")
-
-
 async def expect_error(call: Awaitable[object], kind: type[Exception], what: str) -> None:
     try:
         await call
