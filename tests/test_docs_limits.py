@@ -74,6 +74,17 @@ def bounds_in_the_code():
             constant("agents.models._answers", "MAX_TOOL_CALLS"),
         ],
         "Its stream": [constant("agents.models._events", "MAX_STREAM_BYTES") / MIB, payload],
+        "The server's words": [constant("agents.models.openai", "_QUOTED_CHARS")],
+        "The pause before a model": [
+            constant("_model.retry_after", "_LONGEST_S") / 3600,
+            constant("agents._steps", "_LONGEST_RETRY_AFTER_S") / 3600,
+        ],
+        "Logs that a process": [
+            constant("agents._sessions", "_AGENTS_REMEMBERED"),
+            constant("agents._sessions", "_CHARS_REMEMBERED"),
+        ],
+        "Setups": [constant("agents._registry", "_SETUPS_KEPT")],
+        "Agents that a process": [constant("_engine.topics", "_FEW_TOPICS")],
         "A request in an outbox": [
             payload,
             constant("outbox._requests", "MAX_URL_CHARS") / KIB,
