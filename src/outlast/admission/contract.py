@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from outlast._model.flow import Limit
 from outlast.stores.access import StoreAccess
 
+__all__ = ["OFFER_S", "Admission", "Decision", "StoreAccess", "Ticket"]
+
 OFFER_S = 15.0  # how long a place is set aside
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+__all__ = ["BYTES_PER_CHUNK", "ROWS_PER_CHUNK", "TABLES", "Contents", "Row", "RunRow"]
+
 Row: TypeAlias = tuple[Any, ...]
 
 ROWS_PER_CHUNK = 1_000

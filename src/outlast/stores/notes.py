@@ -7,6 +7,8 @@ once on top of them.
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+__all__ = ["MAX_KEY_CHARS", "Notes"]
+
 MAX_KEY_CHARS = 400
 LAST_KEY = "\U0010ffff" * 2  # sorts after every key
 _PAGE = 1_000

@@ -8,6 +8,8 @@ from outlast._model.status import Status
 from outlast._model.ties import NO_TIES, Ties
 from outlast.stores.notes import Notes
 
+__all__ = ["Head", "Tables"]
+
 
 @dataclass(slots=True, eq=False)
 class Head:

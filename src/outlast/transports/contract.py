@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+__all__ = ["Dispatch", "Queue", "QueueKind", "Transport"]
+
 Handler: TypeAlias = Callable[..., Any]
 QueueKind: TypeAlias = Literal["runs", "tasks"]
 
