@@ -7,6 +7,9 @@ from outlast._model.errors import StoreError
 
 _QUICKEST_POLL_S = 0.002
 _SLOWEST_POLL_S = 0.05
+# Waking a thread is most of what an idle worker costs, so it wakes less after a long quiet.
+_IDLE_AFTER_S = 2.0
+_IDLE_POLL_S = 0.125
 
 
 class Watcher:
@@ -44,13 +47,15 @@ class Watcher:
 
     def _poll(self, look: Callable[[], object], stop: threading.Event) -> None:
         seen: object = None
-        interval_s = _QUICKEST_POLL_S
+        interval_s, quiet_s = _QUICKEST_POLL_S, 0.0
         while not stop.wait(interval_s):
-            interval_s = min(interval_s * 1.5, _SLOWEST_POLL_S)
+            quiet_s += interval_s
+            slowest_s = _SLOWEST_POLL_S if quiet_s < _IDLE_AFTER_S else _IDLE_POLL_S
+            interval_s = min(interval_s * 1.5, slowest_s)
             try:
                 current = look()
             except StoreError:
                 continue  # the engine's own calls report it
             if current != seen:
-                seen, interval_s = current, _QUICKEST_POLL_S
+                seen, interval_s, quiet_s = current, _QUICKEST_POLL_S, 0.0
                 self.notify(None)
