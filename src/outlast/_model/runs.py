@@ -168,6 +168,7 @@ class RunInfo(RunSummary):
 
     @property
     def input(self) -> Any:
+        """The run's input."""
         return self._input()
 
     @property

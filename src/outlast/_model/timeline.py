@@ -103,6 +103,8 @@ def _current(journal: Sequence[Entry], mail: Sequence[Event]) -> list[Event]:
 
 @dataclass(frozen=True)
 class TimelineItem:
+    """One thing that happened to a run, in words."""
+
     at: datetime
     kind: str
     text: str

@@ -66,6 +66,7 @@ class Context(StepContext, ChildContext):
 
     @property
     def run_id(self) -> str:
+        """The id of this run, the same on replay."""
         return self._body.known_as
 
     def now(self) -> datetime:
