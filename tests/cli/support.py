@@ -117,12 +117,12 @@ class Project:
                 process.kill()
 
 
-def read_until(process, phrase):
+def read_until(process, phrase, stream=None):
     """What it says on stderr, up to the line with that phrase. Start it with `bufsize=0`."""
-    said = ""
+    said, stream = "", stream or process.stderr
     while phrase not in said:
-        assert select.select([process.stderr], [], [], PATIENCE_S)[0], f"no {phrase!r} in: {said}"
-        line = process.stderr.readline().decode()
+        assert select.select([stream], [], [], PATIENCE_S)[0], f"no {phrase!r} in: {said}"
+        line = stream.readline().decode()
         assert line, f"it ended, saying: {said}"
         said += line
     return said

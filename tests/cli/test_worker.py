@@ -77,18 +77,20 @@ async def test_a_drain_that_cuts_a_step_off_says_so_and_hands_the_run_back(proje
 
 def test_the_users_engine_brings_its_options_and_the_command_overrides_them(project):
     project.write(WITH_ENGINE)
-    project.write(GATED, "more.py")
+    project.write(GATED + 'print("Hello from the module")', "more.py")
     project.open_gate()
     args = ("app.py:make", "app.py", "more.py", "--namespace", "given", "--json")
-    worker, log = serve(project, *args)
+    worker = project.start("worker", *args, bufsize=0)
+    log = read_until(worker, " serves ", worker.stdout)
     with SyncEngine("own.db", namespace="given", work=False) as client:
         assert client.start("Greeter", id="g").result(PATIENCE_S) == "HELLO"
         assert client.start("job").result(PATIENCE_S) == ["x1", "x2", "x3"]
     worker.terminate()
     done = finish(worker)
     assert (done.code, project.database.exists()) == (0, False)
-    assert "\x1b" not in done.err
-    records = [json.loads(line) for line in (log + done.err).splitlines()]
+    assert "\x1b" not in done.out
+    assert done.err == "Hello from the module\n"
+    records = [json.loads(line) for line in (log + done.out).splitlines()]
     assert ("g", "two\nlines \x1b[2J") in [(each["run_id"], each["message"]) for each in records]
 
 

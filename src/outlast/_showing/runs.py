@@ -2,7 +2,7 @@
 
 import contextlib
 
-from outlast import Engine, RunInfo, RunNotFoundError, RunSummary
+from outlast import Engine, RunInfo, RunNotFoundError, RunSummary, Status
 
 _MOST_LOOKED_AT = 20  # as the others end, one that is stuck comes to be among them
 
@@ -19,6 +19,11 @@ def waits_of(run: RunSummary) -> str:
     return " and ".join(["child runs", *(str(wait) for wait in waits if wait.kind != "child")])
 
 
+def has_lost_its_worker(run: RunSummary) -> bool:
+    """A worker that stops in good order hands its runs back, and they are no longer running."""
+    return run.status is Status.RUNNING and not run.served
+
+
 def detail_of(run: RunSummary) -> str:
     if run.blocked_reason is not None:
         return run.blocked_reason.removeprefix(f'Run "{run.id}" ').partition("\n")[0]
@@ -27,6 +32,8 @@ def detail_of(run: RunSummary) -> str:
         parts.append(str(run.error))
     if waits := waits_of(run):
         parts.append(f"waits for {waits}")
+    if has_lost_its_worker(run):
+        parts.append("cut off when its worker died")
     if not (run.served or run.status.terminal):
         parts.append("no worker")
     return "; ".join(parts)

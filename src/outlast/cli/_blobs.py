@@ -6,6 +6,7 @@ import re
 import click
 
 from outlast.blobs import BlobStore, FileBlobStore, MemoryBlobStore, SqliteBlobStore
+from outlast.cli._completion.files import files
 from outlast.cli._exits import Mistake
 from outlast.stores.urls import MEANT_FOR_POSTGRES
 
@@ -21,6 +22,7 @@ blobs_option = click.option(
     metavar="DIR|URL",
     expose_value=False,
     callback=_remember,
+    shell_complete=files(None),
     help="Where large payloads are.  [default: $OUTLAST_BLOBS]",
 )
 

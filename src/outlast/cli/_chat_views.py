@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Self, TypeAlias, cast
+from typing import TypeAlias
 
 from outlast._model.durations import format_seconds
 from outlast._model.limits import printable
@@ -43,10 +43,6 @@ class InputWanted:
 
 
 class Output(Stdout):
-    @classmethod
-    def reserved(cls) -> Self:
-        return cast("Self", super().reserved())
-
     def text(self, text: str, *, bold: bool = False) -> None:
         text = printable(text)
         if bold and self.width is not None and os.environ.get("TERM") != "dumb":
@@ -78,8 +74,7 @@ class JsonView:
 
     def _print(self, item: Item | InputWanted, **more: object) -> None:
         kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(item).__name__).lower()
-        fields = {"type": kind, **asdict(item), **more}
-        self._stdout.json_text(json.dumps(fields, ensure_ascii=False) + "\n")
+        self._stdout.json_line({"type": kind, **asdict(item), **more})
 
 
 class TextView:

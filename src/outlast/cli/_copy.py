@@ -6,6 +6,8 @@ import time
 import click
 
 from outlast._showing.text import count
+from outlast.cli._completion.files import files
+from outlast.cli._database import default_url
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._options import json_option
 from outlast.cli._streams import Stdout, note
@@ -15,10 +17,24 @@ _NOTE_EVERY_S = 5.0
 
 
 @click.command(short_help="Copy a stopped deployment to an empty database.")
-@click.option("--from", "source", metavar="URL", required=True, help="It is only read.")
-@click.option("--to", "target", metavar="URL", required=True, help="It gets all, or nothing.")
+@click.option(
+    "--to",
+    "target",
+    metavar="URL",
+    required=True,
+    shell_complete=files(),
+    help="The empty database, which gets all or nothing.",
+)
+@click.option(
+    "--from",
+    "--url",
+    "source",
+    metavar="URL",
+    shell_complete=files(),
+    help="The database to read.  [default: $OUTLAST_URL, then outlast.db]",
+)
 @json_option
-def copy(source: str, target: str, as_json: bool) -> None:
+def copy(source: str | None, target: str, as_json: bool) -> None:
     """Copy every run of every namespace, unfinished ones included, to an empty database.
 
     Stop all workers and clients first. Your own tables are not copied.
@@ -32,7 +48,9 @@ def copy(source: str, target: str, as_json: bool) -> None:
             note(f"Copied {done:,} of {count(total, 'row')}.")
 
     try:
-        rows = copy_store(source, target, on_progress=on_progress)
+        rows = copy_store(
+            default_url() if source is None else source, target, on_progress=on_progress
+        )
     except KeyboardInterrupt:
         note("Stopped. The target has all of the copy or none of it; give the same command to see.")
         raise Stop(Exit.INTERRUPTED) from None

@@ -2,22 +2,48 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
 
-from outlast import Engine, RunSummary, Status, StoreFullError
+from outlast import Engine, RunNotFoundError, RunSummary, Status, StoreFullError
 from outlast.cli._blobs import blobs_given
 from outlast.cli._exits import Mistake
 from outlast.stores import SqliteStore
+from outlast.stores.urls import DEFAULT_PATH
 
 UNFINISHED = tuple(status for status in Status if not status.terminal)
 _RUNS_PER_READ = 500
+_MOST_SUGGESTED = 3
 _EMPTY_DATABASE_BYTES = 4096  # a header, and no tables
+
+
+def default_url() -> str:
+    return os.environ.get("OUTLAST_URL", "").strip() or DEFAULT_PATH
 
 
 def reader(url: str | None, namespace: str) -> Engine:
     """An engine that runs nothing, and neither creates a database nor migrates one."""
     return Engine(url, namespace=namespace, work=False, setup="never", blobs=blobs_given())
+
+
+@contextlib.asynccontextmanager
+async def opened_for(engine: Engine, run_id: str | None) -> AsyncIterator[Engine]:
+    """If that run turns out not to exist, it suggests some that were perhaps meant."""
+    async with engine:
+        try:
+            yield engine
+        except RunNotFoundError:
+            if run_id is None:
+                raise
+            runs = await engine.find_runs(run_id, limit=_MOST_SUGGESTED)
+            runs += await engine.list_runs(limit=_RUNS_PER_READ)
+            part = run_id.strip().lower()
+            alike = list({f'"{run.id}"': None for run in runs if part in run.id.lower()})
+            hint = f" Did you mean {' or '.join(alike[:_MOST_SUGGESTED])}?" if alike else ""
+            raise Mistake(
+                f'Run "{run_id}" was not found in the namespace "{engine.options["namespace"]}".'
+                + (hint or " Check the id, --url and --namespace.")
+            ) from None
 
 
 def require_lasting(engine: Engine) -> Engine:

@@ -10,17 +10,24 @@ import click
 
 from outlast import RunHistory
 from outlast._showing.documents import history_text, json_bytes
-from outlast.cli._database import reader
+from outlast.cli._completion.files import files
+from outlast.cli._database import opened_for, reader
 from outlast.cli._exits import Exit, Mistake, Stop
-from outlast.cli._options import common_options, generation_option
+from outlast.cli._options import common_options, generation_option, run_argument
 from outlast.cli._streams import Stdout, note
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 
 
 @click.command(short_help="Write a run's history as JSON.")
-@click.argument("run_id", metavar="ID")
-@click.option("--out", metavar="FILE", default="-", help="Where to write.  [default: stdout]")
+@run_argument
+@click.option(
+    "--out",
+    metavar="FILE",
+    default="-",
+    shell_complete=files(),
+    help="Where to write.  [default: stdout]",
+)
 @generation_option
 @common_options
 def export(
@@ -43,7 +50,7 @@ def export(
 
 
 async def _read(url: str | None, namespace: str, run_id: str, generation: int | None) -> RunHistory:
-    async with reader(url, namespace) as engine:
+    async with opened_for(reader(url, namespace), run_id) as engine:
         return await engine.get_history(run_id, generation=generation)
 
 

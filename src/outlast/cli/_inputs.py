@@ -1,5 +1,7 @@
 """Reads `--input`, or a payload: JSON itself, `@file`, or `@-` for standard input."""
 
+import os
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +14,10 @@ from outlast.cli._exits import Mistake
 
 def read_input(given: str, what: str = "input", *, may_have_blobs: bool = False) -> RawJson:
     if not given.startswith("@"):
+        # JSON stays JSON, even if a file has that name.
+        is_bare = not re.match(r'\s*(?:[\[{"]|(?:-?[\d.eE+-]+|true|false|null)\s*$)', given)
+        if given == "-" or (is_bare and os.path.isfile(given)):  # noqa: PTH113, which never raises
+            raise Mistake(f"The {what} is not JSON. To read it from there, write @{given}")
         return RawJson(given)
     if given == "@":
         raise Mistake(f"The {what} @ names no file. Write @FILE, or @- for standard input.")
@@ -28,7 +34,10 @@ def read_input(given: str, what: str = "input", *, may_have_blobs: bool = False)
             )
         text = decode_json_text(content)
     except OSError as error:
-        raise Mistake(f"Cannot read the {what} from {where}: {error.strerror}.") from None
+        raise Mistake(
+            f"Cannot read the {what} from {where}: {error.strerror}. Give @ and the path of a "
+            "file of JSON."
+        ) from None
     except (ValueError, RuntimeError) as error:
         raise Mistake(f"Cannot read the {what} from {where}: {error}.") from None
     if not text.strip():

@@ -11,8 +11,9 @@ from outlast import RunSummary, Status
 from outlast._showing.runs import detail_of
 from outlast._showing.text import columns
 from outlast._showing.values import summary_json
+from outlast.cli._completion.stored import run_ids, workflow_names
 from outlast.cli._database import each_run, reader
-from outlast.cli._exits import Mistake
+from outlast.cli._kinds import Members, Number
 from outlast.cli._options import common_options
 from outlast.cli._streams import Stdout, note
 
@@ -21,25 +22,32 @@ from outlast.cli._streams import Stdout, note
 @click.option(
     "--status",
     "statuses",
-    metavar="STATUS",
+    type=Members(Status, "status"),
     multiple=True,
-    help=f"One or more of: {', '.join(Status)}.",
+    help=f"Only runs with one of these, with commas between them: {', '.join(Status)}.",
 )
-@click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
-@click.option("--tag", metavar="TAG", help="Only runs with this tag.")
-@click.option("--parent", metavar="ID", help="Only the children of this run.")
 @click.option(
-    "--limit",
-    metavar="N",
-    type=click.IntRange(min=1),
-    default=50,
-    show_default=True,
-    help="The most runs to list.",
+    "--workflow",
+    metavar="WORKFLOW",
+    shell_complete=workflow_names,
+    help="Only runs of this workflow.",
 )
-@click.option("--after", metavar="ID", help="Begin after this run, the last of the page before.")
+@click.option("--tag", metavar="TAG", help="Only runs with this tag.")
+@click.option(
+    "--parent", metavar="ID", shell_complete=run_ids, help="Only the children of this run."
+)
+@click.option(
+    "--limit", type=Number(most=10**9), default=50, show_default=True, help="The most runs to list."
+)
+@click.option(
+    "--after",
+    metavar="ID",
+    shell_complete=run_ids,
+    help="Begin after this run, the last of the page before.",
+)
 @common_options
 def list_runs(
-    statuses: tuple[str, ...],
+    statuses: tuple[list[Status], ...],
     workflow: str | None,
     tag: str | None,
     parent: str | None,
@@ -51,7 +59,7 @@ def list_runs(
 ) -> None:
     """List runs, newest first, with what each waits for or why it stopped."""
     stdout = Stdout(sys.stdout)
-    wanted = tuple(_status(name) for given in statuses for name in given.split(",")) or None
+    wanted = tuple(status for given in statuses for status in given) or None
 
     async def read_one_too_many() -> list[RunSummary]:
         found: list[RunSummary] = []
@@ -81,13 +89,6 @@ def list_runs(
         note(f'No {"such " if filtered else ""}runs in the namespace "{namespace}".')
     if len(found) > limit:
         note(f"There are more. For the next page, add --after {shlex.quote(runs[-1].id)}")
-
-
-def _status(name: str) -> Status:
-    try:
-        return Status(name.strip().lower())
-    except ValueError:
-        raise Mistake(f'"{name}" is not a status. Give: {", ".join(Status)}.') from None
 
 
 def _row(run: RunSummary) -> tuple[str, ...]:

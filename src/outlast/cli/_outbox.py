@@ -11,13 +11,15 @@ import click
 
 from outlast._model.durations import format_seconds
 from outlast._showing.text import clip, columns, count
+from outlast.cli._completion.files import files, gives, targets
 from outlast.cli._exits import Exit, Mistake, Stop
-from outlast.cli._options import json_option
+from outlast.cli._kinds import Members, Number
+from outlast.cli._options import no_database_options
 from outlast.cli._outbox_client import client_from
 from outlast.cli._streams import Stdout, note
 from outlast.outbox import Item, Outbox, Outcome, Report, SqliteOutboxStore, State, SyncOutbox
 
-_file_argument = click.argument("file", metavar="FILE")
+_file_argument = click.argument("file", metavar="FILE", shell_complete=files())
 
 _DONE = {
     Outcome.RELEASED: "is released. A running sender, or `outlast outbox flush`, sends it.",
@@ -48,20 +50,28 @@ def _existing(file: str) -> SqliteOutboxStore:
 @outbox.command("list", short_help="List the items that are not yet sent, oldest first.")
 @_file_argument
 @click.option(
-    "--state", "states", metavar="STATE", multiple=True, help=f"One or more of: {', '.join(State)}."
+    "--state",
+    "states",
+    metavar="STATE",
+    multiple=True,
+    shell_complete=Members(State, "state").shell_complete,
+    help=f"Only items in one of these, with commas between them: {', '.join(State)}.",
 )
 @click.option(
     "--limit",
     metavar="N",
-    type=click.IntRange(1, 100_000),
+    type=Number(most=100_000),
     default=50,
     show_default=True,
     help="The most items to list.",
 )
 @click.option(
-    "--after", metavar="N", type=click.IntRange(min=0), default=0, help="Begin after this position."
+    "--after",
+    type=Number(0, 10**15, "position"),
+    default=0,
+    help="Begin after this position, the last of the page before.",
 )
-@json_option
+@no_database_options
 def list_items(file: str, states: tuple[str, ...], limit: int, after: int, as_json: bool) -> None:
     """List the items that are not yet sent, oldest first, with why each is still there."""
     stdout = Stdout(sys.stdout)
@@ -135,10 +145,11 @@ def _item_json(item: Item) -> dict[str, Any]:
     "--client",
     "target",
     metavar="MODULE:NAME",
+    shell_complete=targets(gives("Client", "AsyncClient")),
     help="An httpx client with the credentials, or a function that returns one.",
 )
 @click.option("--force", is_flag=True, help="Also try the items that are in a pause.")
-@json_option
+@no_database_options
 def flush(file: str, target: str | None, force: bool, as_json: bool) -> None:
     """Try each due item once, oldest first. Exits with 0 only if none is left."""
     store = _existing(file)
@@ -193,7 +204,7 @@ def _add_command(name: str, summary: str, which: str, fits: Callable[[Item], boo
     @_file_argument
     @click.argument("keys", metavar="[KEY]...", nargs=-1)
     @click.option("--all", "every", is_flag=True, help=f"Every item that {which}.")
-    @json_option
+    @no_database_options
     def command(file: str, keys: tuple[str, ...], every: bool, as_json: bool) -> None:
         stdout = Stdout(sys.stdout)
         if bool(keys) == every:

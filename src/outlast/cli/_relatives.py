@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from outlast import Engine, HistoryError, InvalidOptionError, RunSummary, Status
-from outlast._model.errors import BlobError
+from outlast import BlobError, Engine, HistoryError, InvalidOptionError, RunSummary, Status
 from outlast._showing.runs import detail_of
 from outlast._showing.text import columns, one_line
 from outlast.cli._database import each_run

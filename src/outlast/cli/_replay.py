@@ -1,7 +1,6 @@
 """`outlast replay`: checks code against recorded runs, and runs no step."""
 
 import asyncio
-import contextlib
 import textwrap
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -11,11 +10,11 @@ from typing import Literal, TypeAlias
 
 import click
 
-from outlast import Engine, HistoryError, NonDeterminismError, OutlastError, RunHistory
-from outlast._model.errors import BlobError
+from outlast import BlobError, Engine, HistoryError, NonDeterminismError, OutlastError, RunHistory
 from outlast._showing.text import count
 from outlast._showing.tracebacks import brief_exception
 from outlast.cli._catalog import Catalog
+from outlast.cli._completion.files import files
 from outlast.cli._database import UNFINISHED, each_run, reader
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._modules import split_target
@@ -36,14 +35,14 @@ class _Finding:
 
 
 @click.command(short_help="Check that code still matches recorded runs.")
-@click.argument("module")
-@click.argument("files", nargs=-1)
+@click.argument("module", metavar="MODULE", shell_complete=files(".py"))
+@click.argument("paths", metavar="[PATH]...", nargs=-1, shell_complete=files(".json"))
 @click.option("--live", is_flag=True, help="Check every unfinished run in the database.")
 @factory_option
 @common_options
 def replay(
     module: str,
-    files: tuple[str, ...],
+    paths: tuple[str, ...],
     live: bool,
     factory: str | None,
     url: str | None,
@@ -52,38 +51,38 @@ def replay(
 ) -> None:
     """Check that the workflows in MODULE still take the course that runs have recorded.
 
-    FILES are histories from `outlast export`, or folders of them. No step runs, and nothing is
-    changed.
+    MODULE is a file (app.py) or a module (shop.workflows). Each PATH is a history from `outlast
+    export`, or a folder of them. No step runs, and nothing is changed.
     """
-    if not (files or live):
+    if not (paths or live):
         raise Mistake("There is nothing to replay. Give history files, or --live.")
     source, name = split_target(module)
     if name:
         raise Mistake(f'Each history names its own workflow. Give "{source}" alone.')
-    with contextlib.closing(Stdout.reserved()) as stdout:
-        catalog = Catalog(source, factory)
-        # A worker would refuse two workflows of one name and version, or a broken annotation.
-        catalog.register(Engine("memory://"))
-        findings: list[_Finding] = []
+    stdout = Stdout.reserved()
+    catalog = Catalog(source, factory)
+    # A worker would refuse two workflows of one name and version, or a broken annotation.
+    catalog.register(Engine("memory://"))
+    findings: list[_Finding] = []
 
-        def report(finding: _Finding) -> None:
-            findings.append(finding)
-            if not as_json:
-                stdout.lines(_as_text(finding))
+    def report(finding: _Finding) -> None:
+        findings.append(finding)
+        if not as_json:
+            stdout.lines(_as_text(finding))
 
-        async def check_all() -> None:
-            for path in _history_files(files):
-                report(await _check_file(catalog, path))
-            if live:
-                async with reader(url, namespace) as engine:
-                    async for finding in _check_live(catalog, engine, namespace):
-                        report(finding)
+    async def check_all() -> None:
+        for path in _history_files(paths):
+            report(await _check_file(catalog, path))
+        if live:
+            async with reader(url, namespace) as engine:
+                async for finding in _check_live(catalog, engine, namespace):
+                    report(finding)
 
-        asyncio.run(check_all())
-        if as_json:
-            stdout.json([asdict(finding) for finding in findings])
-        else:
-            stdout.lines([_totals(findings)])
+    asyncio.run(check_all())
+    if as_json:
+        stdout.json([asdict(finding) for finding in findings])
+    else:
+        stdout.lines([_totals(findings)])
     if any(finding.outcome != "ok" for finding in findings):
         raise Stop(Exit.FAILED)
 

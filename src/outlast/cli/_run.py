@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from outlast import (
+    BlobError,
     Engine,
     HistoryError,
     RunInfo,
@@ -17,21 +18,23 @@ from outlast import (
     StepRecord,
     StoreError,
 )
-from outlast._model.durations import format_seconds, to_seconds
-from outlast._model.errors import BlobError
+from outlast._model.durations import format_seconds
 from outlast._showing.runs import awaited_by, waits_of
 from outlast._showing.text import count
 from outlast._showing.tracebacks import brief_failure
 from outlast._showing.values import plain, summary_json
 from outlast.cli._catalog import Catalog
+from outlast.cli._completion.files import gives, is_workflow, targets
+from outlast.cli._completion.stored import run_ids
 from outlast.cli._database import UNFINISHED
 from outlast.cli._engines import engine_from, place_given
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._family import hindrances
 from outlast.cli._inputs import read_input
 from outlast.cli._interrupts import RESUME_ADVICE, first_interrupt, say_once_draining
+from outlast.cli._kinds import Seconds
 from outlast.cli._modules import split_target
-from outlast.cli._options import common_options, factory_option
+from outlast.cli._options import common_options, factory_option, input_option
 from outlast.cli._progress import Progress
 from outlast.cli._starting import Request
 from outlast.cli._streams import Stdout, note, show_logs
@@ -42,14 +45,23 @@ _LONGEST_GRACE_S = 10.0  # for the steps in flight when time is up
 
 
 @click.command(short_help="Run a workflow to its end, or resume it.")
-@click.argument("target", metavar="MODULE[:WORKFLOW]")
-@click.option("--input", metavar="JSON|@FILE|@-", help="The input: JSON, a file, or stdin.")
-@click.option("--id", "run_id", metavar="ID", help="The run's id.  [default: a random one]")
-@click.option("--timeout", metavar="DURATION", help="Stop after this long, and keep the run.")
+@click.argument("target", metavar="MODULE[:WORKFLOW]", shell_complete=targets(is_workflow))
+@input_option
+@click.option(
+    "--id",
+    "run_id",
+    metavar="ID",
+    shell_complete=run_ids,
+    help="The run's id.  [default: a random one]",
+)
+@click.option(
+    "--timeout", "timeout_s", type=Seconds(), help="Stop after, say, 90s or 1h, and keep the run."
+)
 @click.option(
     "--engine",
     "engine_target",
     metavar="MODULE:NAME",
+    shell_complete=targets(gives("Engine")),
     help="An Engine, or a function that returns one, whose handlers, limits and options to use.",
 )
 @factory_option
@@ -58,7 +70,7 @@ def run(
     target: str,
     input: str | None,
     run_id: str | None,
-    timeout: str | None,
+    timeout_s: float | None,
     engine_target: str | None,
     factory: str | None,
     url: str | None,
@@ -71,29 +83,28 @@ def run(
     command resumes: it takes up the run with that --id or, without one, the unfinished run of
     this workflow that has the same input.
     """
-    timeout_s = None if timeout is None else to_seconds(timeout, "--timeout")
     raw_input = None if input is None else read_input(input, may_have_blobs=bool(engine_target))
-    with contextlib.closing(Stdout.reserved()) as stdout:
-        module, name = split_target(target)
-        request = Request(Catalog(module, factory), name, raw_input, run_id)
-        place = place_given(url, namespace)
+    stdout = Stdout.reserved()
+    module, name = split_target(target)
+    request = Request(Catalog(module, factory), name, raw_input, run_id)
+    place = place_given(url, namespace)
 
-        async def carry_out() -> None:
-            model = await engine_from(engine_target, place)
-            show_logs()
-            request.catalog.defer_to(model.workflows)
-            request.catalog.register(model)
-            await request.check(model)
-            client = await request.open_client(model)
-            try:
-                info, stopped_by = await _take_to_rest(client, model, request, timeout_s)
-                await _tell_of_children(client, info, stopped_by)
-            finally:
-                await client.close()
-            _print_result(stdout, info, as_json)
-            _explain(info, stopped_by, timeout_s)
+    async def carry_out() -> None:
+        model = await engine_from(engine_target, place)
+        show_logs()
+        request.catalog.defer_to(model.workflows)
+        request.catalog.register(model)
+        await request.check(model)
+        client = await request.open_client(model)
+        try:
+            info, stopped_by = await _take_to_rest(client, model, request, timeout_s)
+            await _tell_of_children(client, info, stopped_by)
+        finally:
+            await client.close()
+        _print_result(stdout, info, as_json)
+        _explain(info, stopped_by, timeout_s)
 
-        asyncio.run(carry_out())
+    asyncio.run(carry_out())
 
 
 async def _take_to_rest(

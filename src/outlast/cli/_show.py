@@ -26,8 +26,8 @@ from outlast._showing.runs import workflow_of
 from outlast._showing.text import clip, columns, ends_of, one_line
 from outlast._showing.tracebacks import brief_failure
 from outlast._showing.values import error_json, plain, summary_json
-from outlast.cli._database import reader
-from outlast.cli._options import common_options, generation_option
+from outlast.cli._database import opened_for, reader
+from outlast.cli._options import common_options, generation_option, run_argument
 from outlast.cli._relatives import (
     Generation,
     children_lines,
@@ -37,6 +37,7 @@ from outlast.cli._relatives import (
     generation_lines,
 )
 from outlast.cli._streams import Stdout
+from outlast.cli._why import Others, others_of, why
 
 _SEE_ALL = "; --all shows everything"
 _LABEL_WIDTH = 10
@@ -55,10 +56,11 @@ class _Report:
     children: list[RunSummary] = field(default_factory=list)
     generations: list[Generation] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    others: Others = field(default_factory=Others)
 
 
 @click.command(short_help="Show one run, with its timeline.")
-@click.argument("run_id", metavar="ID")
+@run_argument
 @click.option("--all", "in_full", is_flag=True, help="Leave nothing out of a long run.")
 @generation_option
 @common_options
@@ -80,13 +82,14 @@ def show(
 
 
 async def _read(url: str | None, namespace: str, run_id: str, generation: int | None) -> _Report:
-    async with reader(url, namespace) as engine:
+    async with opened_for(reader(url, namespace), run_id) as engine:
         report = _Report(await engine.get_run(run_id))
         for name in ("input", "output") if report.run.status is Status.COMPLETED else ("input",):
             try:
                 report.values[name] = plain(getattr(report.run, name))
             except (SerializationError, StoreError) as error:
                 report.problems.append(str(error))
+        report.others = await others_of(engine, report.run)
         report.children = await children_of(engine, run_id)
         report.generations = await earlier_generations(engine, report.run)
         report.shown_generation = None if generation == report.run.generation else generation
@@ -166,8 +169,10 @@ def _facts(report: _Report, in_full: bool) -> Iterator[tuple[str, str]]:
         yield "Waiting", "\n".join(waits if in_full else ends_of(waits, 10, 0, _SEE_ALL))
     if run.blocked_reason is not None:
         yield "Reason", run.blocked_reason
-    if not (run.served or run.status.terminal):
-        yield "Worker", f"No running worker serves {workflow}. The run goes on when one does."
+    steps = report.steps if report.shown_generation is None else []
+    for label, lines in why(run, steps, report.timeline, report.others):
+        if lines:
+            yield label, "\n".join(lines if in_full else ends_of(lines, 10, 0, _SEE_ALL))
     if run.tags:
         yield "Tags", ", ".join(run.tags)
     if run.priority:

@@ -5,28 +5,48 @@ import contextlib
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
-from outlast import Engine, InvalidInputError, RawJson, RunInfo, RunNotFoundError
-from outlast._model.durations import to_seconds
+from outlast import Engine, InvalidInputError, OutlastError, RawJson, RunInfo, RunNotFoundError
 from outlast._showing.values import summary_json
 from outlast.cli._blobs import blobs_given, stand_in_for
 from outlast.cli._catalog import Catalog
+from outlast.cli._completion.files import is_workflow, targets
+from outlast.cli._completion.stored import workflow_names
 from outlast.cli._database import open_or_create, require_lasting
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._inputs import read_input
+from outlast.cli._kinds import Number, Seconds
 from outlast.cli._modules import split_target
-from outlast.cli._options import common_options
+from outlast.cli._options import common_options, input_option
 from outlast.cli._prospects import tell_prospects
 from outlast.cli._streams import Stdout, note
 
+_TOP_PRIORITY = 2**31 - 1
+
+
+def _workflows(context: click.Context, target: click.Parameter, typed: str) -> list[CompletionItem]:
+    found = targets(is_workflow)(context, target, typed)
+    with contextlib.suppress(OutlastError):  # there may be no database yet
+        found += workflow_names(context, target, typed)
+    return found
+
 
 @click.command(short_help="Start a run, for a worker to take.")
-@click.argument("target", metavar="NAME|MODULE:WORKFLOW")
-@click.option("--input", metavar="JSON|@FILE|@-", help="The input: JSON, a file, or stdin.")
+@click.argument("target", metavar="WORKFLOW|MODULE[:WORKFLOW]", shell_complete=_workflows)
+@input_option
 @click.option("--id", "run_id", metavar="ID", help="The run's id.  [default: a random one]")
-@click.option("--priority", metavar="N", type=int, default=0, help="Higher ones are taken first.")
-@click.option("--tag", "tags", metavar="TAG", multiple=True, help="May be repeated.")
-@click.option("--delay", metavar="DURATION", help="Begin no sooner than this.")
+@click.option(
+    "--priority",
+    type=Number(-_TOP_PRIORITY, _TOP_PRIORITY),
+    default=0,
+    show_default=True,
+    help="Runs with a higher one are taken first.",
+)
+@click.option(
+    "--tag", "tags", metavar="TAG", multiple=True, help="A tag for the run. May be repeated."
+)
+@click.option("--delay", "delay_s", type=Seconds(), help="Begin only after, say, 90s or 1h.")
 @common_options
 def start(
     target: str,
@@ -34,17 +54,16 @@ def start(
     run_id: str | None,
     priority: int,
     tags: tuple[str, ...],
-    delay: str | None,
+    delay_s: float | None,
     url: str | None,
     namespace: str,
     as_json: bool,
 ) -> None:
     """Start a run, print its id, and do not wait for it.
 
-    With app.py:checkout the input is checked now. With the name alone no code is imported, and
-    the worker checks it.
+    MODULE is a file (app.py) or a module (shop.workflows). With it, the input is checked now. With
+    the name of the WORKFLOW alone no code is imported, and the worker checks it.
     """
-    delay_s = None if delay is None else to_seconds(delay, "--delay")
     raw_input = None if input is None else read_input(input)
     options: dict[str, Any] = {"id": run_id, "priority": priority, "tags": tags, "delay": delay_s}
 
@@ -59,12 +78,12 @@ def start(
         finally:
             await client.close()
 
-    with contextlib.closing(Stdout.reserved()) as stdout:
-        run, is_new = asyncio.run(carry_out())
-        if as_json:
-            stdout.json(summary_json(run))
-        else:
-            stdout.lines([run.id])
+    stdout = Stdout.reserved()
+    run, is_new = asyncio.run(carry_out())
+    if as_json:
+        stdout.json(summary_json(run))
+    else:
+        stdout.lines([run.id])
     if not is_new:
         raise Stop(Exit.NOTHING_DONE, f'Run "{run.id}" was started before, and is {run.status}.')
     note(f'Started run "{run.id}".')

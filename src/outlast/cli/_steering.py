@@ -10,23 +10,28 @@ import click
 
 from outlast import Engine, RawJson, RunFinishedError, RunInfo, RunStateError, Status
 from outlast._showing.values import summary_json
-from outlast.cli._database import reader, require_lasting
+from outlast.cli._completion.files import json_file
+from outlast.cli._completion.stored import signal_names
+from outlast.cli._database import opened_for, reader, require_lasting
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._inputs import read_input
-from outlast.cli._options import common_options
+from outlast.cli._options import common_options, run_argument
 from outlast.cli._prospects import tell_prospects
 from outlast.cli._streams import Stdout, note
 
 T = TypeVar("T")
 
-_run_argument = click.argument("run_id", metavar="ID")
-_payload_argument = click.argument("payload", metavar="[JSON|@FILE|@-]", required=False)
-_once_option = click.option("--id", "once", metavar="ID", help="Sent again, one id counts once.")
+_payload_argument = click.argument(
+    "payload", metavar="[JSON|@FILE|@-]", required=False, shell_complete=json_file
+)
+_once_option = click.option(
+    "--id", "once", metavar="ID", help="An id for this sending, so that a repeat changes nothing."
+)
 
 
 @click.command(short_help="Send a signal to a run.")
-@_run_argument
-@click.argument("name")
+@run_argument
+@click.argument("name", shell_complete=signal_names)
 @_payload_argument
 @_once_option
 @common_options
@@ -39,7 +44,10 @@ def signal(
     namespace: str,
     as_json: bool,
 ) -> None:
-    """Send the signal NAME to a run, which keeps it until it waits for it."""
+    """Send the signal NAME to a run, which keeps it until it waits for it.
+
+    Its payload is JSON, a file of it, or stdin.
+    """
     value = _payload(payload)
 
     async def send(engine: Engine) -> RunInfo:
@@ -47,7 +55,7 @@ def signal(
             raise Stop(Exit.NOTHING_DONE, f'Run "{run_id}" has had the signal "{once}" before.')
         return await engine.get_run(run_id, read_blobs=False)
 
-    run = _carry_out(url, namespace, send)
+    run = _carry_out(url, namespace, run_id, send)
     _report(run, f'Sent the signal "{name}" to run "{run_id}".', as_json)
     # A run that has already woken waits for nothing.
     awaited = [wait.name for wait in run.waiting_for if wait.kind == "signal"]
@@ -66,10 +74,10 @@ def publish(
 ) -> None:
     """Publish the event NAME to the runs that wait for it and the workflows that it starts.
 
-    With no taker, it is kept for the first.
+    Its payload is JSON, a file of it, or stdin. With no taker, it is kept for the first.
     """
     value = _payload(payload)
-    if not _carry_out(url, namespace, lambda engine: engine.publish(name, value, id=once)):
+    if not _carry_out(url, namespace, None, lambda engine: engine.publish(name, value, id=once)):
         raise Stop(Exit.NOTHING_DONE, f'"{name}" has been published with the id "{once}" before.')
     if as_json:
         Stdout(sys.stdout).json({"name": name, "id": once})
@@ -77,7 +85,7 @@ def publish(
 
 
 @click.command(short_help="Ask a run to stop.")
-@_run_argument
+@run_argument
 @click.option("--force", is_flag=True, help="End it at once: no code runs, and nothing is undone.")
 @common_options
 def cancel(run_id: str, force: bool, url: str | None, namespace: str, as_json: bool) -> None:
@@ -88,7 +96,7 @@ def cancel(run_id: str, force: bool, url: str | None, namespace: str, as_json: b
             run_id, read_blobs=False
         )
 
-    was_unfinished, run = _carry_out(url, namespace, ask)
+    was_unfinished, run = _carry_out(url, namespace, run_id, ask)
     if not was_unfinished:
         raise Stop(Exit.NOTHING_DONE, f'Run "{run_id}" has already ended: it is {run.status}.')
     done = "Cancelled run {}." if run.status is Status.CANCELLED else "Asked run {} to stop."
@@ -97,7 +105,7 @@ def cancel(run_id: str, force: bool, url: str | None, namespace: str, as_json: b
 
 
 @click.command(short_help="Have a failed run go on from before its failure.")
-@_run_argument
+@run_argument
 @click.option("--accept-args", is_flag=True, help="Stop comparing recorded steps' arguments.")
 @common_options
 def retry(run_id: str, accept_args: bool, url: str | None, namespace: str, as_json: bool) -> None:
@@ -110,16 +118,16 @@ def retry(run_id: str, accept_args: bool, url: str | None, namespace: str, as_js
         await engine.retry(run_id, accept_args=accept_args)
         return await engine.get_run(run_id, read_blobs=False)
 
-    run = _carry_out(url, namespace, restart)
+    run = _carry_out(url, namespace, run_id, restart)
     _report(run, f'Retrying run "{run_id}", as generation {run.generation}.', as_json)
     tell_prospects(run, "goes on")
 
 
 @click.command(short_help="Start a new run from part of another.")
-@_run_argument
+@run_argument
 @click.option(
     "--from-step",
-    metavar="NUMBER|NAME",
+    metavar="N|NAME",
     required=True,
     help="The first step to run again, as `outlast show` has it.",
 )
@@ -135,7 +143,7 @@ def fork(
         forked = await engine.fork(run_id, from_step=step, new_id=new_id)
         return await engine.get_run(forked.id, read_blobs=False)
 
-    run = _carry_out(url, namespace, start)
+    run = _carry_out(url, namespace, run_id, start)
     if not as_json:
         Stdout(sys.stdout).lines([run.id])
     _report(run, f'Forked run "{run_id}" as "{run.id}".', as_json)
@@ -146,9 +154,11 @@ def _payload(given: str | None) -> RawJson | None:
     return None if given is None else read_input(given, "payload")
 
 
-def _carry_out(url: str | None, namespace: str, command: Callable[[Engine], Awaitable[T]]) -> T:
+def _carry_out(
+    url: str | None, namespace: str, run_id: str | None, command: Callable[[Engine], Awaitable[T]]
+) -> T:
     async def connect_and_carry_out() -> T:
-        async with require_lasting(reader(url, namespace)) as engine:
+        async with opened_for(require_lasting(reader(url, namespace)), run_id) as engine:
             return await command(engine)
 
     try:

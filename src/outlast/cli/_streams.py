@@ -1,14 +1,16 @@
 """All that a command writes: its result to stdout, and everything else to stderr."""
 
 import contextlib
+import io
 import json
 import logging
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self, TextIO
 
 from outlast._model.limits import printable
 from outlast._showing.documents import json_bytes
@@ -20,6 +22,47 @@ _PASSWORD = re.compile(
     r"|([?&]password=)[^\s&\"']+"
 )
 
+_UNEXPLAINED = {
+    Exit.BLOCKED: "The command ended with work that cannot go on.",
+    Exit.TIMED_OUT: "The time was up.",
+    Exit.INTERRUPTED: "Stopped by Ctrl-C.",
+    Exit.TERMINATED: "Stopped by SIGTERM.",
+}
+
+
+@dataclass
+class _Use:
+    """What the command has done with this process's stdout."""
+
+    owes_json: bool = False
+    reserved: TextIO | None = None
+
+
+_use = _Use()
+
+
+@contextlib.contextmanager
+def one_command(*, as_json: bool) -> Iterator[None]:
+    _use.owes_json, _use.reserved = as_json, None
+    try:
+        yield
+    finally:
+        if _use.reserved is not None:
+            _use.reserved.close()
+
+
+def tell_programs(code: Exit, message: str = "") -> None:
+    """With --json, a failure takes the place of a result that was not reached."""
+    if _use.owes_json:
+        message = without_passwords(message) or _UNEXPLAINED.get(code, "The command failed.")
+        with contextlib.suppress(Stop):
+            failure = {"type": "error", "exit_code": code, "message": message}
+            Stdout(_use.reserved or sys.stdout).json_line(failure)
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)
+
 
 class Stdout:
     """Where a command's result goes."""
@@ -30,14 +73,16 @@ class Stdout:
         self._stream = stream
 
     @classmethod
-    def reserved(cls) -> "Stdout":
+    def reserved(cls) -> Self:
         """Take stdout for the result alone. Whatever else is printed there now goes to stderr.
 
         It is never given back, because the user's threads and exit handlers may print late.
         """
         own = cls(sys.stdout)._stream
         own.flush()
-        private = os.fdopen(os.dup(own.fileno()), "w", encoding=own.encoding)
+        # Unbuffered, so that a signal's handler may write to it too.
+        private = io.TextIOWrapper(io.FileIO(os.dup(own.fileno()), "w"), own.encoding)
+        _use.reserved = private
         # The descriptor too, for the sake of subprocesses and C libraries.
         sys.stdout = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115
         os.dup2(sys.stdout.fileno(), own.fileno())
@@ -56,10 +101,12 @@ class Stdout:
         self.json_text(json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
     def json_text(self, text: str) -> None:
+        _use.owes_json = False
         self._write(json_bytes(text))
 
-    def close(self) -> None:
-        self._stream.close()
+    def json_line(self, data: object) -> None:
+        """One of many, for a command that goes on."""
+        self._write(json_bytes(json.dumps(data, ensure_ascii=False, default=str) + "\n"))
 
     def _write(self, content: bytes) -> None:
         try:
@@ -79,7 +126,7 @@ def note(text: str) -> None:
     if (stream := sys.stderr) is None:
         return
     try:
-        stream.write(printable(_PASSWORD.sub(r"\1\2***", text)) + "\n")
+        stream.write(printable(without_passwords(text)) + "\n")
         stream.flush()
     except OSError:
         _discard(stream)

@@ -9,6 +9,7 @@ import click
 from outlast._model.extras import missing_extra
 from outlast.cli._database import reader, require_lasting
 from outlast.cli._exits import Mistake
+from outlast.cli._kinds import Number
 from outlast.cli._options import common_options
 from outlast.cli._streams import Stdout, note
 
@@ -19,7 +20,7 @@ _SHUTDOWN_S = 5
 @click.option(
     "--port",
     metavar="N",
-    type=click.IntRange(0, 65_535),
+    type=Number(0, 65_535),
     default=8700,
     show_default=True,
     help="The port to listen on; 0 takes a free one.",

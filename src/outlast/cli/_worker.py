@@ -11,15 +11,17 @@ from typing import Any
 import click
 
 from outlast import Engine, Health, StoreUnavailableError, workflows_in
-from outlast._model.durations import to_seconds
 from outlast.cli._catalog import Catalog
+from outlast.cli._completion.files import gives, is_workflow, targets
 from outlast.cli._engines import engine_from, place_given
 from outlast.cli._exits import Exit, Mistake, Stop
 from outlast.cli._health import health_address, serving_health
 from outlast.cli._interrupts import first_interrupt, say_once_draining
-from outlast.cli._logs import LEVELS, LogFormat, start_log
+from outlast.cli._kinds import Number, Seconds
+from outlast.cli._logs import LEVELS, WorkerLog
 from outlast.cli._modules import import_module, split_target
 from outlast.cli._options import common_options, factory_option
+from outlast.cli._streams import Stdout
 from outlast.stores import SqliteStore
 
 _FIRST_PAUSE_S = 0.1
@@ -30,23 +32,22 @@ logger = logging.getLogger("outlast")
 
 
 @click.command(short_help="Serve workflows until stopped.")
-@click.argument("targets", metavar="MODULE[:NAME]...", nargs=-1, required=True)
+@click.argument(
+    "targets",
+    metavar="MODULE[:NAME]...",
+    nargs=-1,
+    required=True,
+    shell_complete=targets(is_workflow, gives("Engine"), needs_name=False),
+)
 @click.option(
     "--drain-timeout",
-    metavar="DURATION",
+    type=Seconds(),
     help="How long steps in flight may take once it is stopped.  [default: 10s]",
 )
+@click.option("--max-runs", type=Number(), help="The most runs at once.  [default: 1000]")
+@click.option("--max-threads", type=Number(), help="The most sync steps at once.  [default: 64]")
 @click.option(
-    "--max-runs", metavar="N", type=click.IntRange(min=1), help="Runs at once.  [default: 1000]"
-)
-@click.option(
-    "--max-threads",
-    metavar="N",
-    type=click.IntRange(min=1),
-    help="Sync steps at once.  [default: 64]",
-)
-@click.option(
-    "--lease", metavar="DURATION", help="How long it keeps its runs while silent.  [default: 30s]"
+    "--lease", type=Seconds(), help="How long it keeps its runs while silent.  [default: 30s]"
 )
 @click.option(
     "--health",
@@ -55,18 +56,20 @@ logger = logging.getLogger("outlast")
 )
 @click.option(
     "--log-level",
+    metavar="LEVEL",
     type=click.Choice(LEVELS, case_sensitive=False),
     default="info",
     show_default=True,
+    help=f"The least that is logged: {', '.join(LEVELS)}.",
 )
 @factory_option
 @common_options
 def worker(
     targets: tuple[str, ...],
-    drain_timeout: str | None,
+    drain_timeout: float | None,
     max_runs: int | None,
     max_threads: int | None,
-    lease: str | None,
+    lease: float | None,
     health: str | None,
     log_level: str,
     factory: str | None,
@@ -80,23 +83,23 @@ def worker(
     function that returns an Engine. Options that are given override that engine's own.
     """
     tuning = {
-        "drain_timeout": _seconds(drain_timeout, "--drain-timeout"),
-        "lease": _seconds(lease, "--lease"),
+        "drain_timeout": drain_timeout,
+        "lease": lease,
         "max_runs": max_runs,
         "max_threads": max_threads,
     }
     options = place_given(url, namespace) | {k: v for k, v in tuning.items() if v is not None}
     probed_at = None if health is None else health_address(health)
+    log = WorkerLog(Stdout.reserved() if as_json else None)
     engine_target, chosen = _sort_out(targets, factory)
-    log_format = LogFormat(as_json)
 
     async def serve() -> None:
         engine = await engine_from(engine_target, options)
         _register(engine, chosen)
-        start_log(log_level, log_format)
+        log.start(log_level)
         if engine_target is None:
             _mention_unused_engines(targets)
-        with _probed(engine, probed_at), first_interrupt(wording=log_format.line) as interrupted:
+        with _probed(engine, probed_at), first_interrupt(say=log.say_at_once) as interrupted:
             if await _open_when_possible(engine, interrupted):
                 await _work_until(engine, interrupted)
         logger.info("Stopped.")
@@ -117,10 +120,6 @@ def _probed(engine: Engine, address: tuple[str, int] | None) -> Iterator[None]:
         yield
 
 
-def _seconds(given: str | None, option: str) -> float | None:
-    return None if given is None else to_seconds(given, option)
-
-
 def _sort_out(
     targets: Sequence[str], factory: str | None
 ) -> tuple[str | None, list[tuple[Catalog, str]]]:
@@ -130,8 +129,8 @@ def _sort_out(
         source, name = split_target(target)
         module = import_module(source)
         workflows, named = workflows_in(module), vars(module).get(name)
-        is_workflow = any(each is named for each in workflows)
-        if name and not is_workflow and (named is not None or not workflows):
+        names_a_workflow = any(each is named for each in workflows)
+        if name and not names_a_workflow and (named is not None or not workflows):
             engines.append(target)
         else:
             modules.append((source, name, any(isinstance(each, type) for each in workflows)))

@@ -7,15 +7,16 @@ from dataclasses import asdict
 import click
 
 from outlast._showing.text import count
+from outlast.cli._completion.files import files
 from outlast.cli._exits import Exit, Stop
 from outlast.cli._lint.rules import Finding
-from outlast.cli._options import json_option
+from outlast.cli._options import no_database_options
 from outlast.cli._streams import Stdout
 
 
 @click.command(short_help="Find what would break replay in workflows' source.")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@json_option
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, shell_complete=files(".py"))
+@no_database_options
 def lint(paths: tuple[str, ...], as_json: bool) -> None:
     """Find what would break replay in the bodies of workflows, and in what they call.
 

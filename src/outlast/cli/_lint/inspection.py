@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from outlast.cli._lint import libraries
 from outlast.cli._lint.defaults import Fields, arguments_of
@@ -107,8 +108,20 @@ class Inspector:
             first = resolver.meaning(call.args[0]) if call and call.args else None
             if rule is not Rule.HASH or first not in libraries.HASHED_ALIKE:
                 yield Fault(at, rule, spelled(call) if call else f"{spelled(called)}()")
+        elif self._draws_from_a_global(called):
+            yield Fault(at, Rule.RANDOM, spelled(call) if call else f"{spelled(called)}()")
         elif function_in(meaning) or self._own_method(called):
             yield self._edge(at, called, meaning, call)
+
+    def _draws_from_a_global(self, called: ast.expr) -> bool:
+        """Even with a seed, it goes on from wherever other runs and replays have left it."""
+        if not isinstance(called, ast.Attribute):
+            return False
+        if self._resolver.meaning(generator := called.value) not in libraries.GENERATORS:
+            return False
+        if isinstance(generator, ast.Attribute):
+            return isinstance(self._resolver.meaning(generator.value), Path)
+        return isinstance(generator, ast.Name) and not self._index.variable(generator).scope.outer
 
     def _default_factories(self, call: ast.Call, cls: Scope) -> Iterator[Fault | Edge]:
         for name, factory in self._fields.filled_in(call, cls):
@@ -167,8 +180,8 @@ class Inspector:
         return None
 
     def _lacks_await(self, call: ast.Call) -> bool:
-        if self._resolver.callee(call) == "asyncio.gather":  # a future, which may be kept
-            return isinstance(self._index.parent[call], ast.Expr)
+        if self._resolver.callee(call) == "asyncio.gather":
+            return self._uses.is_never_awaited(call) and not self._uses.is_kept_as_a_future(call)
         is_coroutine = isinstance(self._resolver.meaning(call), Pending)
         return is_coroutine and self._uses.is_never_awaited(call)
 

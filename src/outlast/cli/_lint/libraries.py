@@ -4,6 +4,7 @@ A name is written in full. `()` stands for the result of a call, as in `pathlib.
 """
 
 import ast
+import re
 import sys
 
 from outlast.cli._lint.rules import Rule
@@ -47,7 +48,13 @@ NUMBERS = _in("builtins", "int() float() bool() len()")
 HASHED_ALIKE = {*NUMBERS, TASK, "asyncio.Future()", "uuid.UUID()", "decimal.Decimal()"}
 PURE = _in("builtins", "abs all any bool dict enumerate float int isinstance len list max min") | {
     *_in("builtins", "range round set sorted str sum tuple zip ValueError TypeError"),
+    *_in("math", "ceil floor sqrt pow exp log fsum prod"),
+    *_in("re", "match fullmatch search findall sub"),
+    *("json.loads", "json.dumps", "decimal.Decimal", "datetime.timedelta"),
 }
+# No coroutine will do for them.
+NEED_A_VALUE = PURE - _in("builtins", "isinstance")
+GENERATORS = {"random.Random()", "numpy.random.default_rng()", "numpy.random.RandomState()"}
 SET_TYPES = _in("builtins", "set frozenset") | {
     *_in("typing", "Set FrozenSet"),
     *_in("collections.abc", "Set MutableSet"),
@@ -78,6 +85,11 @@ COMMON_DECORATORS = {
 }
 
 _HTTP = "get post put patch delete head options request"
+_CONNECTIONS = "sqlite3.connect() psycopg.connect() psycopg2.connect() pymysql.connect()"
+_SESSIONS = (
+    "sqlalchemy.orm.Session() sqlalchemy.orm.sessionmaker()() sqlmodel.Session() "
+    "sqlalchemy.ext.asyncio.AsyncSession() sqlalchemy.ext.asyncio.async_sessionmaker()()"
+)
 _DRAWS = (
     "random randint randrange randbytes getrandbits choice choices sample shuffle uniform "
     "triangular gauss normalvariate lognormvariate expovariate betavariate gammavariate "
@@ -99,7 +111,10 @@ _CALLS = {
         *_in("numpy.random", "rand randn randint random choice shuffle permutation uniform normal"),
         *("random.Random", "numpy.random.default_rng", "os.urandom", "os.getrandom"),
     },
-    Rule.ID: {*_in("uuid", "uuid1 uuid4 uuid6 uuid7"), "shortuuid.uuid", "nanoid.generate"},
+    Rule.ID: {
+        *_in("uuid", "uuid1 uuid4 uuid6 uuid7"),
+        *("shortuuid.uuid", "nanoid.generate", "ulid.ULID", "ulid.new", "bson.ObjectId"),
+    },
     Rule.IO: {
         *("builtins.open", "builtins.input", "urllib.request.urlopen", "aiohttp.request"),
         *_in("io os codecs gzip bz2 lzma tarfile shelve aiofiles", "open"),
@@ -121,9 +136,12 @@ _CALLS = {
         *_in("requests requests.Session() aiohttp.ClientSession()", _HTTP),
         *_in("httpx httpx.Client() httpx.AsyncClient()", f"{_HTTP} stream send"),
         *_in("sqlite3 psycopg psycopg2 asyncpg pymysql aiosqlite", "connect"),
-        *_in("sqlite3.connect() psycopg.connect()", "execute executemany commit"),
+        *_in(_CONNECTIONS, "execute executemany commit cursor().execute cursor().executemany"),
+        *_in(_SESSIONS, "execute scalar scalars get query flush refresh commit"),
+        *_in("pandas", "read_csv read_excel read_parquet read_sql"),
         *_in("sqlalchemy.create_engine()", "connect begin"),
-        *_in("outlast.Engine() outlast.SyncEngine()", "start run signal publish cancel get_run"),
+        *_in("outlast.Engine() outlast.SyncEngine()", "start run signal publish cancel retry fork"),
+        *_in("outlast.Engine() outlast.SyncEngine()", "get_run wait_for_run list_runs get_state"),
     },
     Rule.THREAD: {
         *_in("threading.Thread() threading.Timer() multiprocessing.Process()", "start"),
@@ -139,22 +157,25 @@ _CALLS = {
         *_in("pathlib.Path", "cwd home"),
         *("socket.gethostname", "socket.getfqdn", "platform.node", "getpass.getuser"),
         *("uuid.getnode", "threading.get_ident", "multiprocessing.cpu_count"),
+        *_in("dotenv", "load_dotenv dotenv_values"),
     },
     Rule.HASH: {"builtins.hash"},
 }
 _RULE_OF = {name: rule for rule, names in _CALLS.items() for name in names}
 # Each of their methods talks to a server.
 _CLIENTS = {
-    *_in("redis redis.asyncio", "Redis from_url"),
+    *_in("redis redis.asyncio", "Redis StrictRedis from_url Redis.from_url"),
     *_in("openai", "OpenAI AsyncOpenAI"),
     *_in("anthropic", "Anthropic AsyncAnthropic"),
-    "boto3.client",
+    *("boto3.client", "pymongo.MongoClient", "stripe.StripeClient"),
 }
+_STRIPE_CALL = re.compile(r"stripe\.[\w.]+\.(create|retrieve|modify|list|delete|cancel)(_async)?")
 # With this many arguments they are given a time or a seed, and read none.
 _PURE_WITH = {
     **dict.fromkeys(_in("time", "localtime gmtime ctime asctime"), 1),
     **dict.fromkeys(_in("django.utils.timezone", "localtime localdate"), 1),
     **dict.fromkeys(("random.Random", "numpy.random.default_rng"), 1),
+    **dict.fromkeys(("ulid.ULID", "bson.ObjectId"), 1),
     "time.strftime": 2,
 }
 ENVIRONMENT_VALUES = {"os.environ", "os.environb", "sys.argv"}
@@ -173,9 +194,15 @@ def rule_for(name: str, call: ast.Call | None = None) -> Rule | None:
         if sum(not is_none(each) for each in given) >= _PURE_WITH[name]:
             return None
     client, _, method = name.partition("().")
-    if client in _CLIENTS and method and "()" not in method:
+    if (client in _CLIENTS and method and "()" not in method) or _STRIPE_CALL.fullmatch(name):
         return Rule.IO
     return _RULE_OF.get(name)
+
+
+def is_an_answer(name: str) -> bool:
+    """Whether it comes of a call that breaks a rule, as `requests.get().json()` does."""
+    calls = (name[: found.start()] for found in re.finditer(r"\(\)", name))
+    return name.endswith("()") and any(map(rule_for, calls))
 
 
 def is_none(node: ast.AST | None) -> bool:

@@ -148,6 +148,10 @@ class Resolver:
                 return collection_of(self.meaning(first), is_set=False)
             case ast.Starred():
                 return item_of(self.meaning(node.value))
+            case ast.Subscript() if not isinstance(node.slice, ast.Slice):
+                return item_of(self.meaning(node.value))
+            case ast.BoolOp(op=ast.Or(), values=[first, *_]) | ast.IfExp(body=first):
+                return chosen if is_set(chosen := self.meaning(first)) else None
             case ast.BinOp():
                 return self._operation(node)
         return None

@@ -34,7 +34,7 @@ _INTO_A_STEP = "Move the call into a step: await ctx.step(fn)."
 WORDING = {
     Rule.CLOCK: ("reads the real clock", "Use ctx.now(), or move the reading into a step."),
     Rule.SLEEP: ("blocks the worker, on every replay too", "Use await ctx.sleep(duration)."),
-    Rule.RANDOM: ("draws anew on replay", "Use ctx.random, or move the reading into a step."),
+    Rule.RANDOM: ("draws anew on replay", "Use ctx.random, or a step if it must be secret."),
     Rule.ID: ("gives another id on replay", "Use ctx.uuid(), or move the reading into a step."),
     Rule.IO: ("does I/O, which every replay repeats", _INTO_A_STEP),
     Rule.THREAD: ("uses a thread or a process, which a body cannot", _INTO_A_STEP),

@@ -235,6 +235,8 @@ def spelled(node: ast.expr, parts: int = _MAX_SPELLED_PARTS) -> str:
             return "{...}"
         case ast.BinOp() if parts and (sign := _SIGNS.get(type(node.op))):
             return f"({spelled(node.left, parts - 1)} {sign} {spelled(node.right, parts - 1)})"
+        case ast.BoolOp(values=[first, *_]) | ast.IfExp(body=first) if parts:
+            return spelled(first, parts - 1)
         case ast.Await() | ast.NamedExpr() if parts:
             return spelled(node.value, parts - 1)
     return "(...)"

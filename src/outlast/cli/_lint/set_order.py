@@ -13,6 +13,7 @@ _TASK_METHODS = {"cancel", "cancelled", "done", "result", "exception"}
 _KEEP_ORDER = {
     *(f"builtins.{name}" for name in ("list", "tuple", "enumerate", "zip", "map", "filter")),
     *("builtins.iter", "builtins.next", "itertools.islice", "itertools.batched"),
+    *("builtins.str", "builtins.repr"),
 }
 _IGNORE_ORDER = {
     *("sorted", "set", "frozenset", "sum", "min", "max", "any", "all", "len", "bool", "dict"),
@@ -38,6 +39,12 @@ class SetOrder:
                 return self._loop_shows_order(parent)
             case ast.Starred():
                 return self._shows_order(parent)
+            case ast.FormattedValue() if isinstance(text := self._index.parent[parent], ast.expr):
+                return self._shows_order(text)
+            case ast.Assign(targets=[ast.Tuple(elts=[_, _, *_])]):
+                return True
+            case ast.Call(func=ast.Attribute(attr="extend")):
+                return self._depends_on_order(parent)
             case ast.Attribute(attr="pop"):
                 return not self._is_counted(node)
             case ast.Call() if last_name(parent.func) == "iter" and self._is_counted(node):
@@ -129,10 +136,19 @@ class SetOrder:
             node = parent
         return False
 
+    def _is_text_or_list(self, name: ast.Name) -> bool:
+        first = self._index.variable(name).scope.bindings[name.id][0]
+        match self._index.parent[first]:
+            case ast.Assign(value=ast.Constant(value=str()) | ast.JoinedStr() | ast.List()):
+                return True
+        return False
+
     def _depends_on_order(self, node: ast.AST) -> bool:
         match node:
             case ast.Await() | ast.Yield():
                 return True
+            case ast.AugAssign(target=ast.Name() as name) if self._is_text_or_list(name):
+                return self._variable_shows_order(self._index.variable(name))
             case ast.Return():
                 return node.value is not None and not isinstance(node.value, ast.Constant)
             case ast.Call(func=ast.Attribute(value=ast.Name() as name, attr="append" | "extend")):

@@ -9,7 +9,10 @@ from outlast.cli._lint.scopes import Scope, keyword_of
 
 _PLAIN_TYPES = {f"builtins.{name}()" for name in ("str", "bytes", "int", "float", "bool", "dict")}
 _PLAIN_VALUES = (ast.Constant, ast.JoinedStr, ast.Dict, ast.List, ast.Tuple, ast.BinOp, ast.Compare)
-_OF_TEXT = {"lower", "upper", "title", "strip", "split", "join", "format", "startswith", "endswith"}
+_PURE_METHODS = {
+    *("lower", "upper", "title", "strip", "split", "join", "format", "startswith", "endswith"),
+    *("items", "quantize", "isoformat"),
+}
 
 
 class Steps:
@@ -59,6 +62,8 @@ class Steps:
         result = self._resolver.result_of(function)
         if isinstance(result, Instance):
             return not any("__call__" in cls.bindings for cls in self._resolver.lineage(result.of))
+        if isinstance(result, str) and libraries.is_an_answer(result):
+            return True
         is_plain = isinstance(result, Collection) or result in _PLAIN_TYPES
         return is_plain or all(isinstance(each, _PLAIN_VALUES) for each in function.returns)
 
@@ -75,4 +80,4 @@ class Steps:
         called = self._resolver.meaning(node.func)
         if isinstance(called, Scope):
             return not called.is_class or "__init__" in called.bindings
-        return called not in libraries.PURE and getattr(node.func, "attr", "") not in _OF_TEXT
+        return called not in libraries.PURE and getattr(node.func, "attr", "") not in _PURE_METHODS

@@ -2,17 +2,24 @@
 
 import ast
 from collections.abc import Callable
+from typing import TypeAlias
 
-from outlast.cli._lint.libraries import COMMANDS, CONTEXT, LOCAL_STEPS
+from outlast.cli._lint.libraries import COMMANDS, CONTEXT, LOCAL_STEPS, NEED_A_VALUE
 from outlast.cli._lint.resolver import Resolver
 from outlast.cli._lint.rules import READINGS, Rule
 from outlast.cli._lint.scopes import Scope, Variable, keyword_of, last_name
 
 _MAX_CLIMB = 20
 _MAX_VARIABLES = 10  # through which one value is followed
-_LOG_METHODS = {"debug", "info", "warning", "warn", "error", "exception", "critical", "log"}
+_LOG_METHODS = {
+    *("debug", "info", "warning", "warn", "error", "exception", "critical", "log"),
+    *("fatal", "success", "trace"),
+}
 _FREE_OPTIONS = {"timeout", "attempts", "backoff", "undo"}  # replay does not compare them
 _OF_A_COROUTINE = ("close", "send", "throw", "cr_", "__")
+_Holder: TypeAlias = (
+    ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.DictComp | ast.GeneratorExp
+)
 
 
 class Uses:
@@ -93,6 +100,15 @@ class Uses:
             return self.all_uses(variable, self._is_taken_for_its_result)
         return self._is_taken_for_its_result(coroutine)
 
+    def is_kept_as_a_future(self, future: ast.expr) -> bool:
+        """It runs by itself, so it may be held in a variable, or be asked how it is doing."""
+        if variable := self._index.kept_in(future):
+            return not variable.uses or not self.all_uses(variable, self._is_not_asked)
+        return not self._is_not_asked(future)
+
+    def _is_not_asked(self, node: ast.expr) -> bool:
+        return not isinstance(self._index.parent[node], ast.Attribute)
+
     def _is_taken_for_its_result(self, node: ast.expr) -> bool:
         """Whether a coroutine is dropped here, or used as only its result can be."""
         parent = self._index.parent[node]
@@ -105,21 +121,48 @@ class Uses:
                 return True
             case ast.Subscript():
                 return parent.value is node
-            case ast.IfExp():
-                return parent.test is node
+            case ast.IfExp() if parent.test is node:
+                return True
+            case ast.IfExp() | ast.BoolOp():
+                return isinstance(self._index.parent[parent], ast.Expr | ast.If | ast.While)
             case ast.BinOp() | ast.UnaryOp() | ast.Compare() | ast.FormattedValue():
                 return True
+            case ast.Call(func=ast.Attribute(value=ast.Name() as held_by, attr="append")):
+                variable = self._index.variable(held_by)
+                return self._is_own_list(variable) and self.all_uses(variable, self._awaits_no_item)
             case ast.Call():
                 name = self._resolver.callee(parent)
+                if name in NEED_A_VALUE:
+                    return True
                 is_the_step = name in LOCAL_STEPS and parent.args[:1] == [node]  # another rule's
                 return (name in COMMANDS and not is_the_step) or self.is_logging(parent)
-            case ast.List() | ast.Tuple() | ast.Dict() | ast.ListComp():
-                if variable := self._index.kept_in(parent):
-                    return not variable.uses
-                # A helper may return several for its caller to gather.
-                return self._is_dropped(parent, self._index.scope[parent] in self._bodies)
+        if isinstance(parent, _Holder):
+            return self._awaits_no_item(parent)
         # A plain function may return a coroutine for its caller to await.
         return self._is_dropped(node, self._index.scope[node].is_async)
+
+    def _awaits_no_item(self, holder: ast.expr) -> bool:
+        """Whether a collection of coroutines is dropped here, or taken for one of results."""
+        for _ in range(_MAX_CLIMB):
+            if variable := self._index.kept_in(holder):
+                return self.all_uses(variable, self._awaits_no_item)
+            if not isinstance(parent := self._index.parent[holder], _Holder):
+                break
+            holder = parent
+        if isinstance(parent, ast.Call):
+            name = self._resolver.callee(parent)
+            return name in COMMANDS or name == "builtins.sum" or self.is_logging(parent)
+        # A helper may return several for its caller to gather.
+        is_in_a_body = self._index.scope[holder] in self._bodies
+        return last_name(parent) == "append" or self._is_dropped(holder, is_in_a_body)
+
+    def _is_own_list(self, variable: Variable) -> bool:
+        """One that no other name or caller can reach."""
+        bindings = variable.scope.bindings.get(variable.name, [])
+        if len(bindings) != 1:
+            return False
+        value = getattr(self._index.parent[bindings[0]], "value", None)
+        return isinstance(value, ast.List) and self._index.kept_in(value) == variable
 
     def _is_dropped(self, node: ast.expr, if_returned: bool) -> bool:
         parent = self._index.parent[node]

@@ -1,0 +1,117 @@
+"""For `outlast show`: what holds an unfinished run up, and what can be done about it."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from outlast import Engine, RunInfo, RunSummary, Status, StepRecord, TimelineItem
+from outlast._model.durations import format_seconds
+from outlast._showing.runs import awaited_by, detail_of, has_lost_its_worker, workflow_of
+from outlast._showing.text import clip, count, one_line
+from outlast.cli._database import UNFINISHED
+
+_MOST_NAMED = 5
+_MOST_RIVALS = 1_000
+_ERROR_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Others:
+    """The runs that hold one up."""
+
+    awaited: Sequence[RunSummary] = ()  # children, and theirs
+    ahead: Sequence[RunSummary] = ()  # of its workflow, one of which has its singleton key
+
+
+async def others_of(engine: Engine, run: RunInfo) -> Others:
+    ahead: list[RunSummary] = []
+    if _waits_for(run, "singleton"):
+        # Each status by itself, or a long line of pending runs would hide the others.
+        for status in UNFINISHED:
+            runs = await engine.list_runs(status=status, workflow=run.workflow, limit=_MOST_RIVALS)
+            ahead += [each for each in runs if not _waits_for(each, "singleton")]
+        ahead.sort(key=lambda each: each.created_at)
+    return Others(await awaited_by(engine, run), ahead)
+
+
+def why(
+    run: RunInfo, steps: Sequence[StepRecord], timeline: Sequence[TimelineItem], others: Others
+) -> Iterator[tuple[str, list[str]]]:
+    """Labels, each with its lines, if it has any."""
+    if run.status.terminal:
+        if run.status is not Status.COMPLETED:
+            yield "Next", [f"`outlast retry {shlex.quote(run.id)}` has it go on."]
+        return
+    open_steps = [step for step in steps if step.status == "started" and not step.remote]
+    # A retry or a fork leaves steps to be run again, too.
+    was_let_go = run.status is Status.PENDING and all(i.kind != "resumed" for i in timeline[-1:])
+    if has_lost_its_worker(run) or was_let_go:
+        yield "Cut off", [f"{_label(step)}, which will run again" for step in open_steps]
+    elif run.status is Status.RUNNING:
+        yield "Running", [f"{_label(step)}, for {_since(step.started_at)}" for step in open_steps]
+    yield "Failing", [_failures(step) for step in steps if step.status == "retrying"]
+    yield "Held by", [*_holders(others.ahead), *map(_standing, _at_the_bottom(others.awaited))]
+    yield "Worker", list(_worker(run))
+    yield "Next", list(dict.fromkeys(_ways_on(run)))
+
+
+def _waits_for(run: RunSummary, kind: str) -> bool:
+    return any(wait.kind == kind for wait in run.waiting_for)
+
+
+def _label(step: StepRecord) -> str:
+    return f"{'undo' if step.undoes else 'step'} {step.number} {step.name}"
+
+
+def _since(when: datetime) -> str:
+    return format_seconds(max(int((datetime.now(UTC) - when).total_seconds()), 0))
+
+
+def _failures(step: StepRecord) -> str:
+    error = clip(one_line(str(step.error)), _ERROR_CHARS)
+    return f"{_label(step)} has failed {count(step.attempts, 'time')}, last with {error}"
+
+
+def _at_the_bottom(awaited: Sequence[RunSummary]) -> list[RunSummary]:
+    """Without those that only pass the wait on, and with the blocked first."""
+    parents = {each.parent for each in awaited}
+    lowest = [each for each in awaited if each.id not in parents and not each.status.terminal]
+    return sorted(lowest, key=lambda each: each.status is not Status.BLOCKED)
+
+
+def _standing(run: RunSummary) -> str:
+    detail = one_line(detail_of(run))
+    return f'run "{run.id}", which is {run.status}{detail and ": "}{detail}'
+
+
+def _holders(ahead: Sequence[RunSummary]) -> Iterator[str]:
+    if len(ahead) > 1:
+        yield f"whichever of {count(len(ahead), 'run')} has that key; the oldest:"
+    yield from map(_standing, ahead[:_MOST_NAMED])
+
+
+def _worker(run: RunSummary) -> Iterator[str]:
+    if has_lost_its_worker(run):
+        yield "The worker that had it died or lost the database, and no live worker has it."
+    if not run.served:
+        yield f"No running worker serves {workflow_of(run)}. The run goes on when one does."
+    elif run.status is Status.PENDING and not run.waiting_for:
+        yield "A worker serves it, and has not taken it yet. If that lasts, see its --max-runs."
+
+
+def _ways_on(run: RunSummary) -> Iterator[str]:
+    running = "`outlast list --status running` has the runs that may hold the places."
+    for wait in run.waiting_for:
+        name = shlex.quote(wait.name or "")
+        match wait.kind:
+            case "signal":
+                yield f"`outlast signal {shlex.quote(run.id)} {name}` sends the signal."
+            case "event":
+                yield f"`outlast publish {name} JSON` publishes the event."
+            case "remote_step":
+                yield f'Check that a worker with the handler "{wait.name}" is running.'
+            case "limit" | "concurrency":
+                yield running
+            case "singleton":
+                yield "It begins once the runs ahead of it under that key have ended."
