@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from outlast.outbox import MemoryOutboxStore, SqliteOutboxStore
@@ -49,3 +51,12 @@ def test_the_store_that_is_broken_here_passes_when_whole():
 def test_each_broken_store_fails_the_properties_that_the_docs_list():
     failures = {fault: failed_properties(kit_for(kind)) for fault, kind in BROKEN.items()}
     check_receipts("outbox-adapters.md", OutboxStoreConformance, failures)
+
+
+def test_a_failure_names_the_field_that_was_lost_even_if_no_repr_shows_it():
+    class LosesTokens(DictStore):
+        def put(self, key, old, new, content):
+            return super().put(key, old, replace(new, token=None), content)
+
+    with pytest.raises(AssertionError, match="in its token: expected 't', found None"):
+        kit_for(LosesTokens)().test_an_item_comes_back_unchanged()

@@ -1,6 +1,7 @@
 """`IdempotencyMiddleware` around FastAPI, and at the level of ASGI's messages."""
 
 import asyncio
+import contextlib
 import itertools
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 from outlast.idempotency import (
     HandlerError,
     IdempotencyMiddleware,
+    MemoryIdempotencyStore,
     current_request,
     request_connection,
 )
@@ -28,6 +30,8 @@ from tests.idempotency.support import (
     post,
     wrapped,
 )
+
+KEY = {"Idempotency-Key": "k"}
 
 
 async def test_every_kind_of_fastapi_handler_shares_the_commit(store):
@@ -204,3 +208,87 @@ async def test_shutdown_closes_the_store_that_the_middleware_made(tmp_path):
         events.put_nowait({"type": f"lifespan.{name}"})
     await app({"type": "lifespan"}, events.get, asyncio.Queue().put)
     assert not (tmp_path / "app.db-wal").exists()
+
+
+async def test_a_routers_redirect_is_not_stored_so_the_request_can_follow_it(memory):
+    api = FastAPI()
+
+    @api.post("/notes")
+    async def create():
+        await current_request().run(add_note)
+
+    async with client_of(wrapped(api, memory)) as client:
+        answer = await client.post("/notes/", headers=KEY, follow_redirects=True)
+    assert [marks(each) for each in (*answer.history, answer)] == ["307", "200 stored"]
+    assert await notes(memory) == ["hi"]
+
+
+@pytest.mark.parametrize("layout", ["one layer", "two layers", "mounted", "with a length"])
+async def test_a_broken_stream_is_rolled_back_although_an_http_middleware_ends_it(memory, layout):
+    api, parts = FastAPI(), [0, 1]
+    for _ in range(2 if layout == "two layers" else 1):
+        api.middleware("http")(lambda request, call_next: call_next(request))
+
+    @api.post("/")
+    async def stream():
+        async def chunks():
+            await current_request().run(add_note, "debit")
+            yield "a"
+            yield str(1 // parts.pop(0))
+            await current_request().run(add_note, "credit")
+
+        length = {"content-length": "2"} if layout == "with a length" else {}
+        return StreamingResponse(chunks(), headers=length)
+
+    site = FastAPI()
+    site.mount("/", api)
+    app = wrapped(site if layout == "mounted" else api, memory)
+    with pytest.raises(ZeroDivisionError):
+        await call_asgi(app)
+    assert await notes(memory) == []
+    assert (await call_asgi(app))[1]["body"] == b"a1"
+    assert await notes(memory) == ["debit", "credit"]
+
+
+async def test_an_answer_that_starts_twice_is_not_pieced_together(memory):
+    async def app(scope, receive, send):
+        await current_request().run(add_note)
+        for more in (True, False):
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body", "body": b"x", "more_body": more})
+
+    with pytest.raises(HandlerError, match="second answer"):
+        await call_asgi(wrapped(app, memory))
+    assert await notes(memory) == []
+
+
+async def test_background_tasks_follow_a_commit_whose_client_has_gone(memory):
+    api, ran = FastAPI(), []
+
+    @api.post("/")
+    async def create(tasks: BackgroundTasks):
+        tasks.add_task(ran.append, "receipt")
+
+    async def gone():
+        raise BrokenPipeError
+
+    with contextlib.suppress(BrokenPipeError):
+        await call_asgi(wrapped(api, memory), on_send=gone)
+    await call_asgi(wrapped(api, memory))
+    assert ran == ["receipt"]
+
+
+async def test_more_sync_handlers_than_threads_can_wait_for_their_connection():
+    api, threads = FastAPI(), anyio.to_thread.current_default_thread_limiter()
+
+    @api.post("/")
+    def create() -> int:  # FastAPI needs a thread again, to check the result against the type
+        add_note(current_request().connection())
+        return 1
+
+    threads.total_tokens = 2
+    store = MemoryIdempotencyStore(timeout=5)
+    await store.transact(lambda db: db.execute("CREATE TABLE notes (text)"))
+    async with client_of(wrapped(api, store)) as client:
+        answers = await asyncio.gather(*(client.post("/") for _ in range(8)))
+    assert (list(map(marks, answers)), threads.total_tokens) == (["200"] * 8, 2)

@@ -8,8 +8,20 @@ from datetime import UTC, datetime
 import pytest
 
 from outlast import InvalidOptionError
-from outlast.idempotency import Answer, HandlerError, current_request
-from tests.idempotency.support import Held, add_note, answering, marks, notes, post
+from outlast.idempotency import (
+    Answer,
+    HandlerError,
+    Request,
+    current_request,
+)
+from tests.idempotency.support import (
+    Held,
+    add_note,
+    answering,
+    marks,
+    notes,
+    post,
+)
 
 
 async def test_a_copy_gets_the_stored_answer_whether_its_key_is_quoted_or_bare(memory):
@@ -211,25 +223,30 @@ async def test_bodies_and_answers_may_reach_their_limits_but_not_pass_them(memor
     assert marks(await full) == "201 stored"
 
 
-async def test_mistakes_are_explained(memory):
-    async def blocking(request):
-        request.connection()
-
-    async def async_function(request):
-        await request.run(asyncio.sleep)
-
-    for handler, words in [(blocking, "block the event loop"), (async_function, "plain one")]:
-        with pytest.raises(HandlerError, match=words):
-            await post(memory, handler)
-    with pytest.raises(HandlerError, match="outside a request"):
-        current_request()
-    for options in ({"lease": 0}, {"leese": 1}, {"max_body_bytes": "1MB"}, {"store_if": 200}):
-        with pytest.raises(InvalidOptionError, match=next(iter(options))):
-            await post(memory, **options)
-
-
 async def test_on_the_memory_store_the_flow_starts_no_thread(memory, monkeypatch):
     monkeypatch.delattr(threading.Thread, "start")
     answers = await asyncio.gather(*(post(memory) for _ in range(3)))
     monkeypatch.undo()
     assert list(map(marks, answers)) == ["201 stored", "201 replayed", "201 replayed"]
+
+
+def test_no_repr_shows_what_may_hold_a_credential():
+    parts = {"headers": [("cookie", "hunter2")], "body": b"hunter2"}
+    shown = repr([Request("POST", "/login", "token=hunter2", **parts), Answer(201, **parts)])
+    assert shown == "[Request(method='POST', path='/login'), Answer(status=201)]"
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+async def test_a_redirect_that_moves_the_request_is_stored_only_with_work(memory, status):
+    async def only_redirect(_):
+        return Answer(status)
+
+    idle = await post(memory, only_redirect, store_if=lambda _: True)
+    assert marks(idle) == (f"{status} stored" if status in (302, 303) else str(status))
+    assert marks(await post(memory, answering(Answer(status)), "other")) == f"{status} stored"
+
+
+async def test_store_if_cannot_undo_the_work_of_an_answer_that_reports_success(memory):
+    for key, status in [("a", 201), ("b", 303), (None, 200)]:
+        await post(memory, answering(Answer(status)), key, store_if=lambda code: code == 402)
+    assert await notes(memory) == ["hi"] * 3

@@ -6,16 +6,14 @@ import os
 import sqlite3
 import subprocess
 import sys
-import threading
 import time
 
-import psycopg
 import pytest
+from psycopg.rows import dict_row
 
-from outlast import InvalidOptionError
+from outlast import StoreError
 from outlast.idempotency import (
     Answer,
-    HandlerError,
     IdempotencyMiddleware,
     PostgresIdempotencyStore,
     SqliteIdempotencyStore,
@@ -34,7 +32,7 @@ from tests.idempotency.support import (
 )
 from tests.support.postgres import Relay
 from tests.support.services import connect, split_schema
-from tests.support.waiting import PATIENCE_S
+from tests.support.waiting import PATIENCE_S, until
 
 
 @pytest.fixture
@@ -93,98 +91,14 @@ async def test_a_renewal_does_not_fail_a_serializable_handler(postgres, clock):
     assert marks(await post(postgres, handler, lease="40ms")) == "201 stored"
 
 
-async def test_sql_runs_off_the_event_loop(store):
-    async def handler(request):
-        loop, ran = asyncio.get_running_loop(), threading.Event()
-        assert await request.run(lambda _: loop.call_soon_threadsafe(ran.set) and ran.wait(20))
-        return Answer(201)
-
-    assert marks(await post(store, handler)) == "201 stored"
-
-
-async def test_the_thread_of_a_cancelled_handler_can_write_nothing_more(store):
-    outcome, begun = asyncio.Future(), asyncio.Event()
-
-    def write_for_ever(db, loop):
-        try:
-            while True:
-                add_note(db, "stray")
-                loop.call_soon_threadsafe(begun.set)
-        except Exception as error:
-            loop.call_soon_threadsafe(outcome.set_result, error)
-
-    async def handler(request):
-        await asyncio.to_thread(write_for_ever, await request.connect(), asyncio.get_running_loop())
-
-    task = asyncio.create_task(post(store, handler))
-    await begun.wait()
-    task.cancel()
-    await asyncio.wait([task])
-    assert isinstance(await outcome, HandlerError | psycopg.Error)
-    assert marks(await post(store, wait=0)) == "201 stored"
-    assert await notes(store) == ["hi"]
-
-
-async def test_a_kept_connection_or_cursor_says_that_its_transaction_has_ended(store):
-    kept, cursor = await store.transact(lambda db: (db, db.cursor()))
-    with pytest.raises(HandlerError, match="transaction ended"):
-        cursor.execute("SELECT 1")
-    store.close()
-    with pytest.raises(HandlerError, match="transaction ended"):
-        add_note(kept)
-
-
-async def test_a_transaction_that_the_database_gave_up_stores_no_answer(store):
-    def write(db):
-        add_note(db)
-        rolling_back = "OR ROLLBACK" if isinstance(db, sqlite3.Connection) else ""
-        with contextlib.suppress(sqlite3.Error, psycopg.Error):
-            db.execute(f"INSERT {rolling_back} INTO notes SELECT * FROM notes")
-        with pytest.raises((HandlerError, psycopg.Error)):
-            add_note(db)
-
-    async def handler(request):
-        await request.run(write)
-        return Answer(201)
-
-    assert marks(await post(store, handler)) == "500"
-    assert marks(await post(store, wait=0)) == "201 stored"
-    assert await notes(store) == ["hi"]
-
-
-async def test_a_deferred_constraint_that_fails_is_answered_500(store):
-    def write(db):
-        add_note(db)
-        db.execute(
-            "CREATE TABLE tags (note integer REFERENCES notes DEFERRABLE INITIALLY DEFERRED)"
-        )
-        db.execute("INSERT INTO tags VALUES (404)")
-
-    async def handler(request):
-        await request.run(write)
-        return Answer(201)
-
-    assert marks(await post(store, handler)) == "500"
-    assert marks(await post(store, wait=0)) == "201 stored"
-    assert await notes(store) == ["hi"]
-
-
-async def test_a_rollback_through_libpq_itself_is_noticed(postgres):
-    async def handler(request):
-        await request.run(lambda db: db.pgconn.exec_(b"ROLLBACK"))
-        await request.run(add_note)
-        return Answer(201)
-
-    assert marks(await post(postgres, handler)) == "500"
-    assert await notes(postgres) == []
-
-
 async def test_a_tombstone_can_share_a_transaction_of_ones_own(store, own_connection):
     async def create(request):
         request.created("50% of 'it'")
         return Answer(201)
 
     await post(store, create)
+    is_sqlite = isinstance(own_connection, sqlite3.Connection)
+    own_connection.row_factory = (lambda _, row: {"row": row}) if is_sqlite else dict_row
     for end, expected in [
         (own_connection.rollback, "201 replayed"),
         (own_connection.commit, "410"),
@@ -201,6 +115,8 @@ async def test_tables_from_a_newer_outlast_are_refused(store, own_connection, re
     with contextlib.closing(IdempotencyMiddleware(None, url=url, owner=str)) as app:
         assert marks(await post(app.store)) == "503"
     assert "Upgrade Outlast" in caplog.text
+    with pytest.raises(StoreError, match="Upgrade Outlast"):
+        store.mark_deleted(own_connection, "notes/7")
 
 
 async def test_a_locked_file_is_waited_for_and_then_answered_503(sqlite):
@@ -304,12 +220,78 @@ async def test_a_store_that_was_open_at_a_fork_says_so_and_does_not_hang(store, 
     assert "close() before the fork" in caplog.text
 
 
-def test_a_store_must_be_named_once_and_properly(memory):
-    for options in ({}, {"url": "memory://", "store": memory}, {"url": "mysql://a:secret@b/c"}):
-        with pytest.raises(InvalidOptionError) as raised:
-            IdempotencyMiddleware(None, owner=str, **options)
-        assert "secret" not in str(raised.value)
-    with pytest.raises(TypeError, match="owner"):
-        IdempotencyMiddleware(None, store=memory)
-    with pytest.raises(InvalidOptionError, match="path of a file"):
-        SqliteIdempotencyStore(":memory:")
+async def test_a_takeover_frees_the_rows_that_a_paused_holder_has_locked(postgres, clock):
+    def writing(id, before_answering):
+        def insert(db):
+            db.execute(f"SET LOCAL lock_timeout = '5s'; INSERT INTO notes VALUES ({id}, 'hi')")
+
+        async def handler(request):
+            await request.run(insert)
+            await before_answering()
+            return Answer(201)
+
+        return handler
+
+    all_there = asyncio.Barrier(3)
+    old, bystander = (
+        asyncio.create_task(post(postgres, writing(id, all_there.wait), key, lease=600))
+        for id, key in [(1, "k"), (2, "other")]
+    )
+    await until(lambda: all_there.n_waiting == 2)
+    clock.advance(601)
+    try:
+        assert marks(await post(postgres, writing(1, lambda: asyncio.sleep(0)))) == "201 stored"
+    finally:
+        await all_there.wait()
+    assert (marks(await old), marks(await bystander)) == ("409 in-progress", "201 stored")
+    assert await notes(postgres) == ["hi", "hi"]
+
+
+async def test_a_claim_that_is_being_renewed_is_not_purged(store, clock):
+    held = Held(writes_first=False)
+    slow = await held.start(store, lease="40ms", retention=1)
+    await renewal(store, clock)
+    await post(store, key="another")
+    assert await store.purge() == 0
+    held.go.set()
+    assert marks(await slow) == "201 stored"
+
+
+async def test_a_rivals_first_use_of_the_renewals_fails_no_commit(tmp_path):
+    path = tmp_path / "app.db"
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        create_notes(db)
+    with (
+        contextlib.closing(SqliteIdempotencyStore(path, timeout="20ms")) as store,
+        contextlib.closing(sqlite3.connect(f"{path}-renewals", timeout=0)) as rival,
+    ):
+
+        async def handler(request):
+            await request.run(add_note)
+            rival.execute("BEGIN EXCLUSIVE")  # as another process does that sets the file up
+            return Answer(201)
+
+        assert marks(await post(store, handler)) == "201 stored"
+
+
+async def test_damaged_renewals_are_named_and_not_blamed_on_the_database(sqlite, caplog):
+    sqlite.close()
+    sqlite.path.with_name("app.db-renewals").write_text("not a database" * 50)
+    assert marks(await post(sqlite)) == "503"
+    assert "-renewals" in caplog.text
+    assert "delete" in caplog.text
+
+
+async def test_a_request_without_a_key_is_not_told_that_resending_is_safe(postgres, postgres_url):
+    async def handler(request):
+        await request.connect()
+        return Answer(201)
+
+    with (
+        Relay(postgres_url) as relay,
+        contextlib.closing(PostgresIdempotencyStore(relay.url)) as far,
+    ):
+        relay.once("COMMIT", "cut after")
+        answer = await post(far, handler, key=None)
+    assert (answer.status, dict(answer.headers).get("retry-after")) == (500, None)
+    assert b"safe" not in answer.body

@@ -2,18 +2,31 @@
 
 import asyncio
 import contextlib
+import inspect
 import io
 import itertools
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from wsgiref.util import setup_testing_defaults
 from wsgiref.validate import validator
 
 import flask
 import pytest
 
-from outlast.idempotency import IdempotencyWsgiMiddleware, current_request
-from tests.idempotency.support import ID, add_note, marks, notes
+from outlast.idempotency import (
+    IdempotencyMiddleware,
+    IdempotencyWsgiMiddleware,
+    current_request,
+)
+from tests.idempotency.support import (
+    ID,
+    add_note,
+    marks,
+    notes,
+)
+from tests.support.waiting import PATIENCE_S
+
+KEY = {"Idempotency-Key": "k"}
 
 
 @pytest.fixture
@@ -139,3 +152,31 @@ def test_bodies_that_are_too_large_or_cut_off_never_reach_the_app(memory, wrap):
     assert call(app, **chunked, **{"wsgi.input_terminated": True})[0] == 413
     assert source.tell() == 6
     assert call(app, b"abc", CONTENT_LENGTH="4")[0] == 400
+
+
+def test_it_has_the_members_and_options_of_its_asgi_twin(memory):
+    def surface(kind):
+        app = kind(None, store=memory, owner=str)
+        return [name for name in dir(app) if not name.startswith("_")], inspect.signature(kind)
+
+    assert surface(IdempotencyWsgiMiddleware) == surface(IdempotencyMiddleware)
+
+
+def test_a_wsgi_thread_that_is_interrupted_while_it_claims_leaves_the_key_free(memory, monkeypatch):
+    site, result = flask.Flask(__name__), Future.result
+    site.post("/")(lambda: "made")
+    site.wsgi_app = IdempotencyWsgiMiddleware(
+        site.wsgi_app, store=memory, owner=lambda _: "ann", wait=PATIENCE_S / 10
+    )
+
+    def interrupted(future):
+        monkeypatch.undo()
+        result(future)
+        raise KeyboardInterrupt  # as a timeout by a signal, or gevent's, would
+
+    with contextlib.closing(site.wsgi_app):
+        monkeypatch.setattr(Future, "result", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            site.test_client().post("/", headers=KEY)
+        with site.test_client().post("/", headers=KEY) as answer:
+            assert marks(answer) == "200 stored"

@@ -7,7 +7,14 @@ import httpx
 import pytest
 
 from outlast import Backoff
-from tests.outbox.support import DAY, in_virtual_time, jitter, slowly, write
+from tests.outbox.support import (
+    API,
+    DAY,
+    in_virtual_time,
+    jitter,
+    slowly,
+    write,
+)
 
 STORED, REPLAYED = {"Idempotent-Stored": "true"}, {"Idempotent-Replayed": "true"}
 IN_PROGRESS = {"Idempotent-In-Progress": "true", "Retry-After": "2"}
@@ -72,6 +79,16 @@ async def test_pauses_double_until_the_attempts_run_out_and_retry_gives_them_bac
     assert await outbox.retry("k") == "released"
     assert await pauses(world, outbox, 2) == [1, 2]
     assert world.server.keys == ["k"] * 7
+
+
+@pytest.mark.parametrize(
+    ("backoff", "expected"), [("7s", [7, 7, 7]), (Backoff(2, factor=3, maximum=10), [2, 6, 10])]
+)
+@in_virtual_time
+async def test_backoff_means_what_it_does_for_a_step(world, backoff, expected):
+    world.server.answer, outbox = 503, world.outbox(backoff=backoff)
+    await write(outbox, "k")
+    assert await pauses(world, outbox, 3) == expected
 
 
 @in_virtual_time
@@ -194,3 +211,43 @@ async def test_the_answer_can_be_read_until_the_item_is_pruned(world):
     await asyncio.sleep(1)
     await outbox.flush()
     assert (await outbox.get("k"), await outbox.content("k")) == (None, None)
+
+
+@in_virtual_time
+async def test_the_answer_to_a_login_is_not_taken_for_the_items(world):
+    class LogsInForNextTime(httpx.Auth):
+        def auth_flow(self, request):
+            if (yield request).status_code == 401:
+                yield httpx.Request("POST", f"{API}/login")
+
+    token = httpx.Response(200, json={"token": "hunter2"})
+    world.server.answer = lambda request: token if "login" in request.url.path else 401
+    outbox = world.outbox(client=world.server.client(auth=LogsInForNextTime()))
+    await write(outbox, "k")
+    assert (await outbox.flush()).waiting == 1
+    assert (await outbox.get("k")).answer is None
+
+
+@in_virtual_time
+async def test_a_cancellation_inside_the_client_is_no_answer(world):
+    async def give_up(_):
+        raise asyncio.CancelledError
+
+    world.server.answer, outbox = give_up, world.outbox()
+    await write(outbox, "k")
+    await outbox.flush()
+    assert (await outbox.get("k")).reason == "No answer: CancelledError."
+
+
+@pytest.mark.parametrize("leaps", ["between tries", "in a try"])
+@in_virtual_time
+async def test_a_weekend_asleep_is_not_a_day_of_silence(world, leaps):
+    def no_network(_):
+        world.offset += 3 * DAY * (leaps == "in a try")
+        return httpx.ConnectError("")
+
+    world.server.answer, outbox = no_network, world.outbox()
+    await write(outbox, "k")
+    for _ in range(2):
+        assert (await outbox.flush(force=True)).waiting == 1
+        world.offset += 3 * DAY * (leaps == "between tries")

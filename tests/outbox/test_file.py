@@ -1,6 +1,9 @@
 """The SQLite file: durability, sharing, and files that are not what they should be."""
 
 import asyncio
+import errno
+import json
+import logging
 import os
 import sqlite3
 import subprocess
@@ -8,13 +11,25 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import fields
 
 import httpx
 import pytest
 
 from outlast import StoreError
-from outlast.outbox import Outbox, OutboxClosedError, SyncOutbox
-from tests.outbox.support import API, Server, sql, watch_connections, write
+from outlast.outbox import (
+    Item,
+    Outbox,
+    SqliteOutboxStore,
+    SyncOutbox,
+)
+from tests.outbox.support import (
+    API,
+    Server,
+    sql,
+    watch_connections,
+    write,
+)
 from tests.support.waiting import PATIENCE_S, until
 
 WRITER = f"""
@@ -114,30 +129,41 @@ async def test_run_notices_what_another_connection_writes(world, file):
     assert (await running).done
 
 
-def test_a_blocking_outbox_reads_answers_and_failures_and_follows_no_redirect():
-    answers = {
-        "/v1/good": httpx.Response(201, json={"id": 7}),
-        "/v1/moved": httpx.Response(307, headers={"Location": "/v1/good"}),
-        "/v1/silent": httpx.ConnectError(""),
+@pytest.mark.parametrize("form", ["sqlite:///outbox.db", "SQLITE:///{}"])
+async def test_a_url_names_the_file_that_it_would_for_an_engine(file, monkeypatch, form):
+    monkeypatch.chdir(file.parent)
+    async with Outbox(form.format(file)) as outbox:
+        await outbox.write("POST", API, key="k")
+    assert sql(file, "SELECT key FROM outlast_outbox") == [("k",)]
+
+
+async def test_closing_an_outbox_leaves_its_store_to_the_others_that_share_it(world, file):
+    store = SqliteOutboxStore(file)
+    async with Outbox(store, client=world.server.client()) as outbox:
+        async with Outbox(store) as other:
+            await other.write("POST", API)
+        assert (await outbox.flush()).sent == 1
+
+
+async def test_every_field_of_an_item_is_stored_and_under_the_name_that_it_has_always_had(file):
+    async with Outbox(file) as outbox:
+        await outbox.write("POST", API)
+    [(stored,)] = sql(file, "SELECT item FROM outlast_outbox")
+    assert json.loads(stored).keys() == {
+        *("key", "method", "url", "relative", "headers", "order_key", "digest", "written_at"),
+        *("state", "touched", "token", "changed_at", "due_at", "aged_from", "approve_after_s"),
+        *("tries", "attempts", "cause", "cause_since", "reason"),
     }
-    server = Server(lambda request: answers[request.url.path])
-    with SyncOutbox("memory://", client=server.client(httpx.Client, follow_redirects=True)) as box:
-        keys = [box.write("POST", path).key for path in ("/good", "/moved", "/silent")]
-        assert box.flush().sent == 1
-        good, moved, silent = map(box.get, keys)
-        with pytest.raises(OutboxClosedError, match="own on_report"):
-            box.run(lambda _: box.report())
-    assert (good.answer.json(), good.answer.truncated) == ({"id": 7}, False)
-    assert (moved.answer.status, silent.reason) == (307, "No answer: ConnectError.")
-    with pytest.raises(OutboxClosedError):
-        box.report()
+    assert {each.name for each in fields(Item)} == {*json.loads(stored), "position", "answer"}
 
 
-def test_the_blocking_outbox_has_every_method():
-    def public(kind):
-        return {name for name in dir(kind) if not name.startswith("_")}
+async def test_a_folder_that_its_file_system_cannot_sync_is_no_obstacle(file, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.EINVAL, "Invalid argument")
 
-    assert public(SyncOutbox) == public(Outbox)
+    monkeypatch.setattr(os, "fsync", refuse)
+    async with Outbox(file) as outbox:
+        assert (await outbox.write("POST", API)).position == 1
 
 
 async def test_a_file_that_is_deleted_while_open_takes_no_write(world, file):
@@ -163,3 +189,11 @@ async def test_a_newer_file_is_refused(file):
         sql(file, "UPDATE outlast_outbox_schema SET version = 2")
     with pytest.raises(StoreError, match="Upgrade Outlast"):
         await Outbox(file).open()
+
+
+async def test_the_loss_of_the_file_is_logged_whoever_is_told(file, caplog):
+    async with Outbox(file) as outbox:
+        file.unlink()
+        with pytest.raises(StoreError):
+            await outbox.report()
+    assert [each.levelno for each in caplog.records] == [logging.ERROR]

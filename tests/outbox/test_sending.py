@@ -7,7 +7,9 @@ import pytest
 from outlast import StoreFullError
 from tests.conformance.broken_outbox_stores import DictStore
 from tests.outbox.support import (
+    DAY,
     World,
+    cancel,
     in_virtual_time,
     key_of,
     running,
@@ -223,3 +225,60 @@ async def test_an_idle_run_writes_nothing_and_reads_little(cost):
         await asyncio.sleep(100)
         assert (cost["writes"], reports) == (0, [])
         assert 0 < cost["statements"] <= 100 * 10
+
+
+@in_virtual_time
+async def test_a_look_for_due_items_stays_cheap_after_a_forced_flush(cost):
+    world = World()
+    world.server.answer, outbox = 503, world.outbox(backoff="5m")
+    await write(outbox, *map(str, range(200)))
+    await outbox.flush(force=True)
+    cost.clear()
+    await outbox.flush()
+    assert len(world.server.requests) == 200
+    assert cost["instructions"] < 400
+
+
+def slow_down(store):
+    """Each update takes a while before it is committed, and again after."""
+    update = store.update
+
+    async def slow(*arguments):
+        await asyncio.sleep(0.1)
+        outcome = await update(*arguments)
+        await asyncio.sleep(0.1)
+        return outcome
+
+    store.update = slow
+
+
+@pytest.mark.parametrize("call", ["flush", "run"])
+@pytest.mark.parametrize(
+    ("cancelled_at", "state", "requests"),
+    [(0.05, "waiting", 1), (0.15, "waiting", 1), (0.7, "waiting", 2), (1.25, "sent", 1)],
+    ids=["before the claim", "as the claim commits", "in the request", "after the answer"],
+)
+@in_virtual_time
+async def test_a_cancelled_sender_leaves_no_claim(world, call, cancelled_at, state, requests):
+    world.server.answer, outbox = slowly(1), world.outbox()
+    await write(outbox, "k")
+    slow_down(world.store)
+    sending = asyncio.create_task(getattr(outbox, call)())
+    await asyncio.sleep(cancelled_at)
+    await cancel(sending)
+    item = await outbox.get("k")
+    assert (sending.cancelled(), item.state, item.touched) == (True, state, cancelled_at > 0.1)
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+    assert (await outbox.flush()).done
+    assert len(world.server.requests) == requests
+
+
+@in_virtual_time
+async def test_a_cancelled_sender_does_not_wait_long_for_its_store(world):
+    world.server.answer, outbox = slowly(10), world.outbox()
+    await write(outbox, "k")
+    flushing = asyncio.create_task(outbox.flush())
+    await asyncio.sleep(1)
+    world.store.update, cancelled_at = lambda *_: asyncio.sleep(DAY), world.now()
+    await cancel(flushing)
+    assert world.now() - cancelled_at == 1

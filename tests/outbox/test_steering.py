@@ -5,7 +5,13 @@ import asyncio
 import httpx
 import pytest
 
-from tests.outbox.support import DAY, in_virtual_time, kill, slowly, write
+from tests.outbox.support import (
+    DAY,
+    in_virtual_time,
+    kill,
+    slowly,
+    write,
+)
 
 
 async def in_flight(world, outbox, seconds, answer=201):
@@ -167,3 +173,31 @@ async def test_a_clock_set_forward_and_back_again_strands_nothing(world):
     world.offset -= 365 * DAY
     world.server.answer = 201
     assert (await outbox.flush()).sent == 2
+
+
+@pytest.mark.parametrize("status", [503, 400])
+@in_virtual_time
+async def test_a_clock_set_back_does_not_make_a_tried_item_younger(world, status):
+    world.server.answer, outbox = status, world.outbox()
+    await write(outbox, "k")
+    for days in (0, 24):
+        await asyncio.sleep(days * DAY)
+        await outbox.retry("k")
+        await outbox.flush()
+    world.offset -= 24 * DAY
+    for days in (0, 7):
+        await asyncio.sleep(days * DAY)
+        await outbox.retry("k")
+        await outbox.flush()
+    assert len(world.server.requests) == 3
+    assert (await outbox.get("k")).needs_approval
+
+
+@in_virtual_time
+async def test_a_senders_shorter_approve_after_binds_later_senders(world):
+    world.server.answer = 503
+    await write(world.outbox(), "k")
+    await world.outbox(approve_after="12h").flush()
+    await asyncio.sleep(2 * DAY)
+    assert (await world.outbox().flush()).stuck == 1
+    assert world.server.keys == ["k"]

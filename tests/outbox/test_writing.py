@@ -1,13 +1,22 @@
 """What `write` takes and refuses, and what then goes over the wire."""
 
 import asyncio
+import io
 
 import httpx
 import pytest
 
 from outlast import InvalidInputError, InvalidOptionError, OutlastError
-from outlast.outbox import KeyConflictError, Outbox, OutboxClosedError
-from tests.outbox.support import in_virtual_time, write
+from outlast.outbox import (
+    KeyConflictError,
+    Outbox,
+    OutboxClosedError,
+)
+from tests.outbox.support import (
+    API,
+    in_virtual_time,
+    write,
+)
 
 SECRET = "hunter2-hunter2-hunter2"
 
@@ -144,6 +153,10 @@ def test_bad_options_are_refused(world):
         ("memory://", {"lease": 0}, "lease"),
         ("memory://", {"clock": 5}, "clock"),
         (f"postgresql://me:{SECRET}@host/db", {}, "local file"),
+        (f"host=db password={SECRET}", {}, "local file"),
+        (f"sqlite:///outbox.db?key={SECRET}", {}, "local file"),
+        ("memory://", {"backoff": 0}, "first pause of backoff"),
+        ("memory://", {"new_key": str}, 'no option "new_key"'),
         (None, {}, "NoneType"),
     ):
         with pytest.raises(InvalidOptionError, match=phrase) as refused:
@@ -193,3 +206,97 @@ async def test_the_clients_credentials_are_sent_and_never_stored(world, file):
         assert b"token ***" in stored
         for secret in (SECRET, SECRET[::-1], credential):
             assert secret.encode() not in stored
+
+
+@in_virtual_time
+async def test_an_items_repr_shows_neither_its_headers_nor_the_outboxs_own_fields(world):
+    [item] = await write(world.outbox(), "k", headers={"X-Signature": SECRET})
+    assert [word for word in ("key='k'", SECRET, item.digest) if word in repr(item)] == ["key='k'"]
+
+
+@pytest.mark.parametrize(("answer", "state"), [(httpx.ReadError(""), "stuck"), (201, "sent")])
+@in_virtual_time
+async def test_a_request_whose_key_the_client_replaces_is_not_repeated(world, answer, state):
+    async def new_key(request):
+        request.headers["Idempotency-Key"] = f"fresh {len(world.server.requests)}"
+
+    world.server.answer = answer
+    outbox = world.outbox(client=world.server.client(event_hooks={"request": [new_key]}))
+    await write(outbox, "note-1")
+    await outbox.flush()
+    await outbox.flush(force=True)
+    assert ((await outbox.get("note-1")).state, len(world.server.requests)) == (state, 1)
+
+
+@in_virtual_time
+async def test_a_client_may_unquote_the_key(world):
+    async def unquote(request):
+        request.headers["Idempotency-Key"] = request.headers["Idempotency-Key"].strip('"')
+
+    world.server.answer = 503
+    outbox = world.outbox(client=world.server.client(event_hooks={"request": [unquote]}))
+    await write(outbox, "note-1")
+    assert (await outbox.flush()).waiting == 1
+
+
+@pytest.mark.parametrize(
+    "credential",
+    [
+        *({"headers": {name: SECRET}} for name in ("Private-Token", "X-Amz-Security-Token")),
+        *({"headers": {name: SECRET}} for name in ("X-Client-Secret", "X-CSRFToken")),
+        *({"params": {name: SECRET}} for name in ("token", "refresh_token", "user_password")),
+    ],
+)
+@in_virtual_time
+async def test_credentials_under_their_other_usual_names_are_refused(world, credential):
+    outbox = world.outbox()
+    with pytest.raises(InvalidOptionError, match="credential"):
+        await outbox.write("POST", "/notes", **credential)
+    await outbox.write("POST", "/notes", params={"page_token": "1"}, headers={"Sync-Token": "1"})
+
+
+async def test_the_clients_params_are_sent_as_it_would_and_never_stored(world, file):
+    secret = "hunter2/hunter2 hunter2"  # which a query escapes
+    world.server.answer = lambda request: httpx.Response(201, text=str(request.url))
+    client = world.server.client(params={"key": secret, "version": "2030-01-01-preview", "n": 0})
+    await client.post("/notes", params={"n": 1, "q": "a b"})
+    async with Outbox(file, client=client) as outbox:
+        await outbox.write("POST", "/notes", params={"n": 1, "q": "a b"}, key="k")
+        await outbox.write("POST", "/notes?n=1&q=a+b")
+        await outbox.flush()
+        assert "key=***&version=2030-01-01-preview" in (await outbox.get("k")).answer.text
+    direct, *queued = (request.url for request in world.server.requests)
+    assert queued == [direct] * 2
+    assert b"hunter2" not in file.read_bytes()
+
+
+@in_virtual_time
+async def test_files_are_read_at_writing_and_make_the_same_request_each_time(world):
+    def upload(content):
+        files = {"photo": ("a.png", io.BytesIO(content), "image/png")}
+        return outbox.write("POST", "/photos", data={"title": "A"}, files=files, key="k")
+
+    outbox = world.outbox()
+    assert await upload(b"\x89PNG") == await upload(b"\x89PNG")
+    with pytest.raises(KeyConflictError):
+        await upload(b"other")
+    await outbox.flush()
+    [sent] = world.server.requests
+    files = {"photo": ("a.png", b"\x89PNG", "image/png")}
+    headers = {"Content-Type": sent.headers["content-type"]}
+    direct = httpx.Request("POST", API, data={"title": "A"}, files=files, headers=headers)
+    assert sent.content == direct.read()
+    await outbox.write(
+        "POST", "/", data={"title": "A"}, files=files, headers=headers, key="d", attempted=True
+    )
+    assert await outbox.content("d") == direct.content
+
+
+@in_virtual_time
+async def test_an_endless_file_is_refused_at_the_limit(world):
+    class Endless(io.RawIOBase):
+        def read(self, _):
+            return bytes(1024 * 1024)
+
+    with pytest.raises(InvalidInputError, match="16,777,216"):
+        await world.outbox().write("POST", "/photos", files={"photo": Endless()})

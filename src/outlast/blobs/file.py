@@ -21,7 +21,9 @@ from outlast._model.limits import printable
 from outlast.blobs import disk
 from outlast.blobs.crew import NoWayBack
 from outlast.blobs.names import name_of
-from outlast.blobs.threaded import ThreadedBlobStore, check_version, resolved
+from outlast.blobs.threaded import ThreadedBlobStore
+from outlast.stores.sqlite.files import resolved
+from outlast.stores.versions import check_version
 
 _VERSION = 1
 _THREADS = 8
@@ -40,7 +42,7 @@ class FileBlobStore(ThreadedBlobStore):
     """Blobs in a directory, which processes may share. The first write creates it."""
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
-        self.directory = resolved(directory, "directory")
+        self.directory = resolved(directory, "blob directory")
         super().__init__(partial(_Files, self.directory), _THREADS)
 
     def __repr__(self) -> str:
@@ -105,7 +107,7 @@ class _Files:
         """A newer format is refused."""
         versions = [int(found[1]) for found in map(_MARKER.fullmatch, self._own_names()) if found]
         if versions:
-            check_version([max(versions)], _VERSION, self._where)
+            check_version([[max(versions)]], _VERSION, "blobs", self._where)
         return bool(versions)
 
     def _set_up(self) -> None:

@@ -7,13 +7,14 @@ from functools import partial
 from outlast._model.durations import Duration, to_seconds
 from outlast._model.errors import InvalidOptionError, StoreError
 from outlast.blobs.crew import NoWayBack
-from outlast.blobs.threaded import ThreadedBlobStore, check_version
+from outlast.blobs.threaded import ThreadedBlobStore
 from outlast.stores.postgres.address import Address
 from outlast.stores.postgres.contact import Contact
 from outlast.stores.postgres.errors import NotConnected, at_opening
 from outlast.stores.postgres.pool import Pool
 from outlast.stores.postgres.statements import Statement, command
 from outlast.stores.postgres.transaction import BEGIN_SNAPSHOT, Transaction, milliseconds
+from outlast.stores.versions import check_version
 
 _VERSION = 1
 # A value is rows of this size and one that is shorter, which keeps each statement and copy small.
@@ -159,7 +160,7 @@ class _Table:
         transaction.commit()
 
     def _check(self, versions: list[tuple[object, ...]]) -> None:
-        check_version([version for (version,) in versions], _VERSION, self._where)
+        check_version(versions, _VERSION, "blobs", self._where)
 
 
 def _digest(key: bytes) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from outlast._model.errors import StoreError
 from outlast._model.limits import printable
 from outlast.blobs.crew import NoWayBack
-from outlast.blobs.threaded import ThreadedBlobStore, check_version, resolved
+from outlast.blobs.threaded import ThreadedBlobStore
 from outlast.stores.sqlite.connection import DURABLE, FileConnection
+from outlast.stores.sqlite.files import check_path, resolved, use_wal, version_in
 
 _VERSION = 1
 _TABLES = (
@@ -20,14 +20,13 @@ _TABLES = (
 )
 # Values go through `blobopen`. A parameter or a row is copied under the GIL, which stalls the loop.
 _MAKE_ROOM = "INSERT OR REPLACE INTO outlast_blobs VALUES (?, zeroblob(?))"
-_HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_blobs_schema'"
 
 
 class SqliteBlobStore(ThreadedBlobStore):
     """Blobs in a file that the processes of one machine may share. The first write creates it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = resolved(path, "database")
+        self.path = resolved(path, "blob database")
         super().__init__(partial(_Database, self.path), threads=1)
 
     def __repr__(self) -> str:
@@ -95,32 +94,14 @@ class _Database:
             self._exists()
             # Look before writing anything, so that a file that is refused stays as it was.
             writer.run(self._has_tables, "BEGIN")
-            mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
-            if mode != [("wal",)]:
-                raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
+            writer.run(lambda db: use_wal(db, self._where))
             self._is_durable = True
         writer.run(transaction, "BEGIN IMMEDIATE")
 
     def _exists(self) -> bool:
         """A path that cannot be a database is refused."""
-        try:
-            if self._path.is_dir():
-                raise StoreError(f"{self._where} is a folder. Give the path of a database file.")
-            if not self._path.parent.is_dir():
-                raise StoreError(f"The folder of {self._where} does not exist. Create it first.")
-            # SQLite takes a file of one byte for an empty database, and would overwrite it.
-            if self._path.stat().st_size == 1:
-                raise StoreError(f"{self._where} is not an Outlast database. Give another path.")
-        except FileNotFoundError:
-            return False
-        except OSError as error:
-            raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
-        return True
+        return check_path(self._path, self._where)
 
     def _has_tables(self, db: sqlite3.Connection) -> bool:
         """A newer format is refused."""
-        if not db.execute(_HAS_TABLES).fetchall():
-            return False
-        versions = db.execute("SELECT version FROM outlast_blobs_schema").fetchall()
-        check_version([version for (version,) in versions], _VERSION, self._where)
-        return True
+        return bool(version_in(db, "outlast_blobs_schema", _VERSION, "blobs", self._where))

@@ -6,10 +6,8 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from pathlib import Path
 from typing import Protocol, TypeVar
 
-from outlast._model.errors import InvalidOptionError, StoreError
 from outlast.blobs.contract import BlobStore, key_bytes, snapshot
 from outlast.blobs.crew import Crew, NoWayBack, ending, outcome
 
@@ -98,26 +96,4 @@ class ThreadedBlobStore(BlobStore):
         pid = os.getpid()
         return self._by_process.get(pid) or self._by_process.setdefault(
             pid, _InThisProcess(self._threads)
-        )
-
-
-def resolved(path: str | os.PathLike[str], what: str) -> Path:
-    """Absolute, so that a change of the working directory does not move the store."""
-    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
-    # A URL may hold a password, so the message does not repeat it.
-    if not isinstance(text, str) or text in ("", ":memory:") or "\0" in text or "://" in text:
-        raise InvalidOptionError(
-            f"Invalid blob {what}. Give its path, as a str or a Path, and not a URL."
-        )
-    return Path(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111
-
-
-def check_version(found: list[object], known: int, where: str) -> None:
-    """`found` is whatever stands where the one version of the format should."""
-    if len(found) != 1 or not isinstance(version := found[0], int) or version < 1:
-        raise StoreError(f"{where} is damaged: its blobs have no format version. Restore a backup.")
-    if version > known:
-        raise StoreError(
-            f"{where} is from a newer Outlast: its blobs have format version {version}, and this "
-            f"one knows up to {known}. Upgrade Outlast."
         )

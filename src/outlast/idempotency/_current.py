@@ -15,6 +15,10 @@ from outlast.idempotency.contract import HandlerError, IdempotencyStore, RecordI
 P = ParamSpec("P")
 T = TypeVar("T")
 
+HOW_IT_ENDS = (
+    "The transaction commits together with the answer: answer to commit, raise to roll back, and "
+    "use a savepoint to undo a part."
+)
 TOO_LATE = (
     "The request's transaction ended when its answer was ready. Work that comes later, such as a "
     "background task, needs a connection of its own."
@@ -187,9 +191,6 @@ def handling(request: CurrentRequest) -> Iterator[None]:
 
 def refusing(what: str) -> Callable[..., NoReturn]:
     def refuse(*_args: object, **_options: object) -> NoReturn:
-        raise HandlerError(
-            f"A handler cannot use {what}. The transaction commits together with the answer: "
-            "answer to commit, raise to roll back, and use a savepoint to undo a part."
-        ) from None
+        raise HandlerError(f"{what} is not allowed here. {HOW_IT_ENDS}") from None
 
     return refuse

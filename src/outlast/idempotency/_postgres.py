@@ -39,6 +39,7 @@ from outlast.stores.postgres.errors import Lost, Refused, explain
 from outlast.stores.postgres.link import Link
 from outlast.stores.postgres.pool import roll_back
 from outlast.stores.postgres.statements import Row, command
+from outlast.stores.versions import check_version
 
 T = TypeVar("T")
 
@@ -196,6 +197,9 @@ class PostgresIdempotencyStore(IdempotencyStore):
         tombstone = _TOMBSTONE.with_values(schema, [[check_name(subject, "subject")]])
         has_table = f"""SELECT WHERE to_regclass('"{schema}".outlast_idempotency') IS NOT NULL"""
         if connection.execute(has_table).rowcount:
+            versions = connection.execute(_VERSION.with_values(schema, []))
+            versions.row_factory = lambda _: tuple  # whatever the connection's rows are
+            check_version(versions.fetchall(), _rows.VERSION, _rows.WHAT, self._address.where)
             connection.execute(tombstone)
 
     def close(self) -> None:
@@ -244,7 +248,7 @@ class PostgresIdempotencyStore(IdempotencyStore):
             if found != [(True,)]:
                 statements += _TABLES
             send(link, *[(command(each),) for each in statements], (_COMMIT,))
-        _rows.check_version(link.ask(_VERSION), address.where)
+        check_version(link.ask(_VERSION), _rows.VERSION, _rows.WHAT, address.where)
         self._is_prepared = True
 
 

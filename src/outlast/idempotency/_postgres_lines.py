@@ -158,7 +158,7 @@ class _Cursor(GuardedCursor):
             try:
                 stack.enter_context(super()._guarding(query))
             except WorkflowCodeError:
-                refusing("COMMIT, ROLLBACK or their like")()
+                refusing("A statement that ends the transaction")()
             yield
 
 
@@ -168,7 +168,7 @@ class LentPostgres(GuardedConnection):
     commit = refusing("commit()")
     rollback = refusing("rollback()")
     close = refusing("close()")
-    __enter__ = refusing("`with connection:`, which commits")
+    __enter__ = refusing("`with connection:`, which commits,")
 
     def __init__(self, link: Link) -> None:
         super().__init__(link.connection.pgconn)

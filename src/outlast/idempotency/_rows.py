@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from outlast._model.errors import StoreError
 from outlast.idempotency.contract import Answer, Record
 
 VERSION = 1
+WHAT = "idempotency records"
 COLUMNS = (
     "state, fingerprint, token, renewed_at, lease_s, expires_at, subject, status, headers, body"
 )
@@ -29,13 +29,3 @@ def from_row(row: Sequence[Any]) -> Record:
     if status is not None:
         answer = Answer(status, tuple((name, value) for name, value in json.loads(headers)), body)
     return Record(state, fingerprint, token, renewed_at, lease_s, expires_at, subject, answer)
-
-
-def check_version(rows: Sequence[Sequence[Any]], where: str) -> None:
-    if len(rows) != 1 or type(version := rows[0][0]) is not int or version < 1:
-        raise StoreError(f"The idempotency tables of {where} have no version. Restore a backup.")
-    if version > VERSION:
-        raise StoreError(
-            f"The idempotency tables of {where} are from a newer Outlast: they have version "
-            f"{version}, and this one knows up to {VERSION}. Upgrade Outlast."
-        )

@@ -14,13 +14,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from outlast._model.durations import Duration, format_seconds, to_seconds
-from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
+from outlast._model.errors import StoreError, StoreUnavailableError
 from outlast._model.limits import check_count, check_name
 from outlast.idempotency import _rows
-from outlast.idempotency._sqlite_desk import HAS_TABLES, WRITE
+from outlast.idempotency._sqlite_desk import WRITE, has_tables
 from outlast.idempotency._sqlite_desk import Desk as _Desk
 from outlast.idempotency._sqlite_guard import LentSqlite
 from outlast.idempotency._waiting import Clerk, Gate
@@ -35,6 +35,7 @@ from outlast.idempotency.contract import (
 from outlast.stores.contract import WouldWait
 from outlast.stores.forks import LongHold
 from outlast.stores.sqlite.connection import DURABLE, Connection, connect, explain, is_busy
+from outlast.stores.sqlite.files import resolved
 
 T = TypeVar("T")
 
@@ -53,23 +54,22 @@ _IS_RENEWED = "SELECT 1 FROM renewals WHERE token = ? AND until > ?"
 class _Sqlite(IdempotencyStore):
     def __init__(
         self,
+        path: Path | None,
         uris: tuple[str, str],
         where: str,
         clock: Callable[[], float],
         timeout: Duration,
-        *,
-        threaded: bool,
     ) -> None:
         self._uri, self._where, self._clock = uris[0], where, clock
         self._timeout_s = to_seconds(timeout, "timeout")
-        self._uris, self._threaded = uris, threaded
+        self._path, self._uris = path, uris
         self._set_up_desks()
 
     def _set_up_desks(self) -> None:
-        uris, where, threaded = self._uris, self._where, self._threaded
-        self._writer = _Desk(*uris, where, Clerk(threaded=threaded))
+        place, threaded = (self._path, *self._uris, self._where), self._path is not None
+        self._writer = _Desk(*place, Clerk(threaded=threaded))
         # In memory a read would lock a commit out, so there they take turns.
-        self._reader = _Desk(*uris, where, Clerk(threaded=True) if threaded else self._writer.clerk)
+        self._reader = _Desk(*place, Clerk(threaded=True) if threaded else self._writer.clerk)
         self._gate = Gate(1)
 
     def local_time(self) -> float:
@@ -108,7 +108,7 @@ class _Sqlite(IdempotencyStore):
     def mark_deleted(self, connection: sqlite3.Connection, subject: str) -> None:
         """As `current_request().deleted(subject)`, in a transaction of your own."""
         subject = check_name(subject, "subject")
-        if connection.execute(HAS_TABLES).fetchall():
+        if has_tables(connection, self._where):
             connection.execute(_TOMBSTONE, (subject,))
 
     def close(self) -> None:
@@ -213,8 +213,8 @@ class _SqliteTransaction(Transaction):
         self._close()
         self._hold = hold = LongHold(store._uri, store._where, wait=False)
         try:
-            db = hold.connections[hold.uri] = connect(hold.uri, hold.where, factory=LentSqlite)
-            self.connection = self._db = cast(LentSqlite, db)
+            db = hold.connections[hold.uri] = LentSqlite._connect(hold.uri, hold.where)
+            self.connection = self._db = db
             db.cursor().executescript(f"{DURABLE}; PRAGMA foreign_keys = ON; {WRITE}")
         except BaseException:
             self._close()  # so that one that waits for its turn holds up no fork
@@ -285,15 +285,11 @@ class SqliteIdempotencyStore(_Sqlite):
         timeout: Duration = 30,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        if os.fspath(path) in ("", ":memory:") or "://" in os.fspath(path):
-            raise InvalidOptionError(
-                "SqliteIdempotencyStore takes the path of a file. Give a URL to the middleware's "
-                "url=, or use MemoryIdempotencyStore()."
-            )
-        self.path = Path(os.path.realpath(Path(path).expanduser()))
+        otherwise = "A URL goes to the middleware's url=. For memory, use MemoryIdempotencyStore()."
+        self.path = resolved(path, "idempotency database", otherwise)
         uri = self.path.as_uri()
         where = f'"{os.fspath(path)}"'
-        super().__init__((uri, f"{uri}-renewals"), where, clock, timeout, threaded=True)
+        super().__init__(self.path, (uri, f"{uri}-renewals"), where, clock, timeout)
 
 
 class MemoryIdempotencyStore(_Sqlite):
@@ -302,7 +298,7 @@ class MemoryIdempotencyStore(_Sqlite):
     def __init__(self, *, timeout: Duration = 30, clock: Callable[[], float] = time.time) -> None:
         name, where = os.urandom(16).hex(), "the in-memory database"
         uris = [f"file:outlast-{name}-{part}?mode=memory&cache=shared" for part in "ab"]
-        super().__init__((uris[0], uris[1]), where, clock, timeout, threaded=False)
+        super().__init__(None, (uris[0], uris[1]), where, clock, timeout)
         for uri in uris:  # such a database lasts as long as some connection to it
             weakref.finalize(self, connect(uri, where).close)
         for desk in (self._reader, self._writer):

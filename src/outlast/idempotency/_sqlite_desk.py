@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from outlast._model.errors import StoreError
@@ -10,11 +11,11 @@ from outlast.idempotency import _rows
 from outlast.idempotency._waiting import Clerk
 from outlast.stores.forks import Hold
 from outlast.stores.sqlite.connection import DURABLE, connect
+from outlast.stores.sqlite.files import check_path, use_wal, version_in
 
 T = TypeVar("T")
 
 WRITE = "BEGIN IMMEDIATE"
-HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'outlast_idempotency_schema'"
 _TABLES = (
     """CREATE TABLE outlast_idempotency (
         owner TEXT NOT NULL, key TEXT NOT NULL, state TEXT NOT NULL, fingerprint TEXT NOT NULL,
@@ -32,10 +33,18 @@ _RENEWALS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     CREATE INDEX IF NOT EXISTS renewals_until ON renewals (until)"""
 
 
+def has_tables(db: sqlite3.Connection, where: str) -> bool:
+    """Tables from a newer Outlast are refused."""
+    return bool(version_in(db, "outlast_idempotency_schema", _rows.VERSION, _rows.WHAT, where))
+
+
 class Desk:
     """A thread and its connections, each opened when it is needed and again if it was closed."""
 
-    def __init__(self, uri: str, renewals_uri: str, where: str, clerk: Clerk) -> None:
+    def __init__(
+        self, path: Path | None, uri: str, renewals_uri: str, where: str, clerk: Clerk
+    ) -> None:
+        self._path = path
         self.clerk = clerk
         self.hold = Hold(uri, where)
         self.connections = self.hold.connections
@@ -77,6 +86,8 @@ class Desk:
             self.connections[uri].cursor()
             return self.connections[uri]
         self.hold.admit()
+        if self._path is not None:
+            check_path(self._path, self._where)
         db = connect(uri, self._where)
         try:
             prepare(db)
@@ -87,12 +98,14 @@ class Desk:
         return db
 
     def _prepare(self, db: sqlite3.Connection) -> None:
-        db.executescript(f"PRAGMA journal_mode = WAL; {DURABLE}")
-        if not db.execute(HAS_TABLES).fetchall():
+        """Look before writing anything, so that a file that is refused stays as it was."""
+        db.executescript(DURABLE)
+        is_set_up = has_tables(db, self._where)
+        if self._path is not None:
+            use_wal(db, self._where)
+        if not is_set_up:
             db.execute(WRITE)
-            if not db.execute(HAS_TABLES).fetchall():
+            if not has_tables(db, self._where):
                 for statement in _TABLES:
                     db.execute(statement)
             db.execute("COMMIT")
-        versions = db.execute("SELECT version FROM outlast_idempotency_schema").fetchall()
-        _rows.check_version(versions, self._where)

@@ -1,63 +1,42 @@
 """The SQLite connection that a handler gets. It cannot end its transaction, nor outlive it."""
 
 import contextlib
-import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
-from weakref import WeakSet
 
-from outlast.idempotency._current import TOO_LATE, refusing
+from outlast.idempotency._current import HOW_IT_ENDS, TOO_LATE
 from outlast.idempotency.contract import HandlerError
-from outlast.stores.forks import FORKED_TRANSACTION
-from outlast.stores.sqlite.connection import read_plainly
+from outlast.stores.sqlite.guard import GuardedSqlite
 
-_ROLLED_BACK = (
-    "A statement rolled the whole transaction back, as ON CONFLICT ROLLBACK does. Use ABORT if you "
-    "mean to go on after the error."
-)
 _STEPPING = ("execute", "executemany", "executescript", "fetchone", "fetchmany", "fetchall")
 
 
-class LentSqlite(sqlite3.Connection):
-    """The authorizer is what holds. The methods only say so more clearly."""
+class LentSqlite(GuardedSqlite):
+    """Unlike a step's, it is used from several threads, which take turns."""
 
-    commit = refusing("commit()")
-    rollback = refusing("rollback()")
-    close = refusing("close()")
-    set_authorizer = refusing("set_authorizer()")
-    executescript = refusing("executescript(), which commits")
-    __enter__ = refusing("`with connection:`, which commits")
+    _error = HandlerError
+    _how_it_ends = HOW_IT_ENDS
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         # The thread of a cancelled handler runs on, and must not meet the rollback half way.
         self._turn = threading.RLock()
-        self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
         self._is_lent = self._is_over = False
-        self._pid = os.getpid()
 
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
         with self._using():
-            cursor = super().cursor(_taking_turns(factory))
-            self._cursors.add(cursor)
-            return cursor
-
-    def execute(self, statement: str, values: Any = (), /) -> Any:
-        return self.cursor().execute(statement, values)
-
-    def executemany(self, statement: str, rows: Any, /) -> Any:
-        return self.cursor().executemany(statement, rows)
+            return super().cursor(_taking_turns(factory))
 
     def blobopen(self, *args: Any, **options: Any) -> sqlite3.Blob:
         with self._using():
             return super().blobopen(*args, **options)
 
     def _lend(self) -> None:
-        self.text_factory, self._is_lent = str, True
-        super().set_authorizer(_authorize)
+        self._is_lent = True
+        super()._lend()
 
     @contextlib.contextmanager
     def _taken_back(self) -> Iterator[None]:
@@ -65,39 +44,28 @@ class LentSqlite(sqlite3.Connection):
         with self._turn:
             try:
                 self._is_lent = False
-                super().set_authorizer(None)
-                read_plainly(self)
-                for cursor in list(self._cursors):  # one that is half read would hold up the commit
-                    cursor.close()
+                self._take_back()
                 yield
             finally:
                 self._is_over = True
-                super().close()
-
-    def _require_transaction(self) -> None:
-        if not self.in_transaction:
-            raise HandlerError(_ROLLED_BACK)
+                sqlite3.Connection.close(self)
 
     @contextlib.contextmanager
     def _using(self) -> Iterator[None]:
-        if self._pid != os.getpid():
-            raise HandlerError(FORKED_TRANSACTION)
+        self._check_process()  # first, since the lock may have been held at the fork
         with self._turn:
             if self._is_over:
                 raise HandlerError(TOO_LATE)
             if self._is_lent:
-                self._require_transaction()  # or each further statement would commit by itself
+                self._require_transaction()
             try:
                 yield
             except sqlite3.DatabaseError as error:
                 if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH:
-                    refusing("BEGIN, COMMIT, ROLLBACK or ATTACH")()
+                    raise HandlerError(
+                        f"This statement is not allowed here. {self._refusal}"
+                    ) from None
                 raise
-
-
-def _authorize(action: int, *_details: str | None) -> int:
-    is_refused = action in (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_ATTACH)
-    return sqlite3.SQLITE_DENY if is_refused else sqlite3.SQLITE_OK
 
 
 @cache

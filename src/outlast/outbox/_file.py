@@ -2,16 +2,17 @@
 
 import contextlib
 import logging
-import os
 import sqlite3
 from pathlib import Path
 from typing import TypeVar
 
 from outlast._model.errors import StoreError, StoreUnavailableError
+from outlast.blobs.disk import sync_directory
 from outlast.outbox import _tables
 from outlast.outbox._sql_store import Work
 from outlast.stores.forks import Hold
 from outlast.stores.sqlite.connection import DURABLE, Connection, FileConnection
+from outlast.stores.sqlite.files import check_path, use_wal
 
 T = TypeVar("T")
 
@@ -71,7 +72,7 @@ class File:
         if self._abandoned:
             raise StoreError(f"{self._where} has been closed.")
         try:
-            self._check_path()
+            check_path(self._path, self._where, "outbox", create=self._create)
             uri = f"{self._path.as_uri()}?mode={'rwc' if self._create else 'rw'}"
             connection = FileConnection(uri, self._where, DURABLE)
             self._open = connection.hold, connection
@@ -90,35 +91,14 @@ class File:
         except OSError:
             return None
 
-    def _check_path(self) -> None:
-        path, where = self._path, self._where
-        if not (self._create or path.exists()):
-            raise StoreError(f"There is no outbox at {where}. Check the path.")
-        if not path.parent.is_dir():
-            raise StoreError(f"The folder of {where} does not exist. Create it first.")
-        # SQLite takes a file of one byte for an empty database, and would overwrite it.
-        if path.exists() and (not path.is_file() or path.stat().st_size == 1):
-            raise StoreError(f"{where} is not an outbox. Give the path of an outbox's file.")
-
     def _prepare(self, connection: Connection) -> None:
         """Look before writing anything, so that a file that is refused stays as it was."""
         where = self._where
         exists = connection.run(lambda db: _tables.exist(db, where), "BEGIN")
         if not (exists or self._create):
             raise StoreError(f"{where} is not an outbox. Give the path of an outbox's file.")
-        mode = connection.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
-        if mode != [("wal",)]:
-            raise StoreError(f"{where} cannot keep a write-ahead log. Use a local disk.")
+        connection.run(lambda db: use_wal(db, where))
         if not exists:
             connection.run(lambda db: _tables.create(db, where), "BEGIN IMMEDIATE")
         # Not only when it is new: whoever made the file may have died before this point.
-        _sync_folder(self._path.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":  # Windows cannot open a folder, and journals its entries
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_directory(self._path.parent)

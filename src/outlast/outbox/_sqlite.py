@@ -8,14 +8,14 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
-from outlast._model.errors import InvalidOptionError, StoreFullError
+from outlast._model.errors import StoreFullError
 from outlast.outbox._errors import OutboxClosedError
 from outlast.outbox._file import File
 from outlast.outbox._sql_store import SqlOutboxStore, Work
+from outlast.stores.sqlite.files import resolved
 
 T = TypeVar("T")
 _Job: TypeAlias = tuple[Work[Any], Future[Any]]
@@ -36,16 +36,8 @@ class SqliteOutboxStore(SqlOutboxStore):
     """
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool = True) -> None:
-        name = os.fspath(path)
-        if not name or "\0" in name:
-            raise InvalidOptionError("The outbox's path names no file. Give one, as outbox.db.")
-        if name == ":memory:":
-            raise InvalidOptionError(
-                'SqliteOutboxStore takes the path of a file. For ":memory:", use '
-                "MemoryOutboxStore()."
-            )
-        self.path = Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111
-        self._where = f'"{name}"'
+        self.path = resolved(path, "outbox", "For one in memory, use MemoryOutboxStore().")
+        self._where = f'"{os.fspath(path)}"'
         self._create = create
         self._lock = threading.Lock()  # so that no work is handed to a link that is closing
         self._link: _Link | None = None

@@ -7,9 +7,9 @@ from dataclasses import replace
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from outlast._model.errors import StoreError
 from outlast.outbox._items import DAMAGED, UNREADABLE, Item, KeptAnswer, State
 from outlast.outbox.contract import Census, Due, Rule
+from outlast.stores.sqlite.files import version_in
 
 T = TypeVar("T")
 
@@ -62,17 +62,7 @@ _IN_JSON = (
 
 def exist(db: Connection, where: str) -> bool:
     """Tables from a newer Outlast are refused."""
-    if not _first(db, "SELECT 1 FROM sqlite_master WHERE name = 'outlast_outbox_schema'"):
-        return False
-    [version] = _first(db, "SELECT max(version) FROM outlast_outbox_schema")
-    if type(version) is not int or version < 1:
-        raise StoreError(f"{where} is damaged: it has no schema version. Restore a backup.")
-    if version > VERSION:
-        raise StoreError(
-            f"{where} is from a newer Outlast: its outbox is version {version}, and this one "
-            f"knows up to {VERSION}. Upgrade Outlast."
-        )
-    return True
+    return bool(version_in(db, "outlast_outbox_schema", VERSION, "an outbox", where))
 
 
 def create(db: Connection, where: str) -> None:

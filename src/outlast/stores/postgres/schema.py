@@ -10,6 +10,7 @@ from outlast._model.errors import StoreError
 from outlast.stores.postgres.statements import command
 from outlast.stores.postgres.transaction import Transaction
 from outlast.stores.sqlite.store import Setup
+from outlast.stores.versions import check_version
 
 OLDEST_SERVER = 13
 
@@ -201,14 +202,7 @@ def _accepted_version(transaction: Transaction, setup: Setup) -> int | None:
                 "once with Engine(...) to add Outlast's tables to it."
             )
         return 0 if found else None
-    rows = transaction.ask(_VERSION)
-    if len(rows) != 1 or (version := int(rows[0][0])) < 1:
-        raise StoreError(f"{where} is damaged: it has no schema version. Restore a backup.")
-    if version > len(MIGRATIONS):
-        raise StoreError(
-            f"{where} is from a newer Outlast: its schema is version {version}, and this one "
-            f"knows up to {len(MIGRATIONS)}. Upgrade Outlast."
-        )
+    version = check_version(transaction.ask(_VERSION), len(MIGRATIONS), "runs", where)
     if version < len(MIGRATIONS) and setup == "never":
         raise StoreError(
             f"{where} is from an older Outlast (schema version {version}). Start a worker on it "

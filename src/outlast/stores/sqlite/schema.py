@@ -7,7 +7,7 @@ Every name starts with `outlast_`, and the version has a table of its own rather
 import sqlite3
 from collections.abc import Sequence
 
-from outlast._model.errors import StoreError
+from outlast.stores.sqlite.files import version_in
 
 # A journal page's rowid is its run's key and its number, packed. Unlike a composite key, this
 # needs no second b-tree and never compares large rows.
@@ -95,17 +95,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
 
 def stored_version(db: sqlite3.Connection, where: str) -> int:
     """0 for a database without Outlast's tables. A newer one is refused."""
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'outlast_schema'").fetchall():
-        return 0
-    rows = db.execute("SELECT version FROM outlast_schema").fetchall()
-    if len(rows) != 1 or type(version := rows[0][0]) is not int or version < 1:
-        raise StoreError(f"{where} is damaged: it has no schema version. Restore a backup.")
-    if version > len(MIGRATIONS):
-        raise StoreError(
-            f"{where} is from a newer Outlast: its schema is version {version}, and this one "
-            f"knows up to {len(MIGRATIONS)}. Upgrade Outlast."
-        )
-    return version
+    return version_in(db, "outlast_schema", len(MIGRATIONS), "runs", where)
 
 
 def migrate(db: sqlite3.Connection, where: str) -> None:

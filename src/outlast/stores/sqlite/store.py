@@ -7,7 +7,6 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from outlast._model.errors import InvalidOptionError, StoreError, StoreUnavailableError
@@ -28,7 +27,7 @@ from outlast.stores.contract import (
     StoredRun,
     WorkerRecord,
 )
-from outlast.stores.sqlite import borrowing, memory, reads, schema, surveys, writes
+from outlast.stores.sqlite import borrowing, files, memory, reads, schema, surveys, writes
 from outlast.stores.sqlite.claims import Claims
 from outlast.stores.sqlite.connection import DURABLE, OLDEST_SQLITE, Connection, FileConnection
 from outlast.stores.sqlite.contents import SqliteContents
@@ -43,6 +42,7 @@ T = TypeVar("T")
 Setup: TypeAlias = Literal["always", "if-empty", "never"]
 
 _PRAGMAS = f"{DURABLE}; PRAGMA temp_store = MEMORY"
+_NOT_A_URL = "A URL goes to Engine(...) itself."
 
 # While someone else holds the write lock nobody can renew a lease. After such a wait, the other
 # workers get this long to do so.
@@ -70,10 +70,9 @@ class SqliteStore(StateStore):
         setup: Setup = "always",
         clock: Callable[[], float] = time.time,
     ) -> None:
-        if path is not None and os.fspath(path) == ":memory:":
+        if isinstance(path, str | os.PathLike) and os.fspath(path) == ":memory:":
             path = None
-        # Resolved, so that every process finds the same lock files.
-        self.path = None if path is None else Path(os.path.realpath(Path(path).expanduser()))
+        self.path = None if path is None else files.resolved(path, "database", _NOT_A_URL)
         self.blocking = path is not None
         self._where = memory.WHERE if path is None else f'"{os.fspath(path)}"'
         self._setup = setup
@@ -109,7 +108,8 @@ class SqliteStore(StateStore):
             if self.path is None:
                 self._reader = self._writer = memory.MemoryConnection()
                 return
-            uri = self._uri(self.path)
+            files.check_path(self.path, self._where, create=self._setup != "never")
+            uri = self.path.as_uri()
             try:
                 self._writer = FileConnection(uri, self._where, _PRAGMAS)
                 self._prepare(self._writer)
@@ -120,27 +120,10 @@ class SqliteStore(StateStore):
                 self.close()
                 raise
 
-    def _uri(self, path: Path) -> str:
-        try:
-            if path.is_dir():
-                raise StoreError(f"{self._where} is a folder. Give the path of a database file.")
-            if self._setup == "never" and not path.exists():
-                raise StoreError(f"There is no database at {self._where}. Check the path.")
-            if not path.parent.is_dir():
-                raise StoreError(f"The folder of {self._where} does not exist. Create it first.")
-            # SQLite takes a file of one byte for an empty database, and would overwrite it.
-            if path.exists() and path.stat().st_size == 1:
-                raise StoreError(f"{self._where} is not an Outlast database. Give another path.")
-        except OSError as error:
-            raise StoreError(f"Cannot use {self._where}: {error.strerror}.") from None
-        return path.as_uri()
-
     def _prepare(self, writer: Connection) -> None:
         """Look before writing anything, so that a file that is refused stays as it was."""
         version = writer.run(self._accepted_version, "BEGIN")
-        mode = writer.run(lambda db: db.execute("PRAGMA journal_mode = WAL").fetchall())
-        if mode != [("wal",)]:
-            raise StoreError(f"{self._where} cannot keep a write-ahead log. Use a local disk.")
+        writer.run(lambda db: files.use_wal(db, self._where))
         if version < len(schema.MIGRATIONS):
             writer.run(lambda db: schema.migrate(db, self._where), "BEGIN IMMEDIATE")
 
