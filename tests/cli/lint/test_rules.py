@@ -47,6 +47,26 @@ def test_io_threads_and_the_environment(expect):
     """)
 
 
+def test_common_clients_and_generators(expect, write):
+    write("luck.py", "import random\nDICE = random.Random()")
+    expect("""
+        import luck, pandas, redis, sqlite3, stripe, ulid
+        from sqlalchemy.orm import Session
+        DB, CACHE, SEEDED = sqlite3.connect("a"), redis.Redis.from_url("a"), random.Random(7)
+
+        @workflow
+        async def job(ctx, text):
+            DB.cursor().execute("SELECT 1"), CACHE.get("a")  #! io io
+            with Session(DB) as session:
+                session.commit()  #! io
+            pandas.read_csv("a"), stripe.checkout.Session.create()  #! io io
+            SEEDED.random(), luck.DICE.choice("ab"), ulid.ULID()  #! random random id
+
+            own = random.Random(7)
+            own.random(), ulid.ULID(text), stripe.StripeError("a"), pandas.DataFrame()
+    """)
+
+
 def test_steps_may_do_anything(expect):
     expect("""
         def stamp(*args, **options):
@@ -185,6 +205,33 @@ def test_forgotten_await(expect):
     """)
 
 
+def test_forgotten_await_inside_a_collection_or_an_expression(expect):
+    expect("""
+        @workflow
+        async def job(ctx, orders, given):
+            listed = [ctx.step(print, each) for each in orders]  #! missing-await
+            results = []
+            for each in orders:
+                results.append(ctx.step(print, each))  #! missing-await
+                given.append(ctx.step(print, each))
+            receipt = ctx.step(print)  #! missing-await
+            await ctx.step(print, {"a": [receipt]}, listed)
+            a, b = asyncio.gather(ctx.sleep(1), ctx.sleep(2))  #! missing-await
+            size = len(ctx.step(print))  #! missing-await
+            total = sum(ctx.step(print, each) for each in orders)  #! missing-await
+            orders and ctx.publish("some")  #! missing-await
+
+            held = asyncio.gather(ctx.step(print))
+            stopped = asyncio.gather(ctx.step(print))
+            stopped.cancel()
+            by_name = {each: ctx.step(print, each) for each in orders}
+            calls = []
+            calls.append(ctx.step(print))
+            await asyncio.gather(*by_name.values(), *calls)
+            return results
+    """)
+
+
 def test_coroutine_that_is_awaited_some_other_way(expect):
     expect("""
         def in_background(function):
@@ -223,7 +270,8 @@ def test_step_called_directly(expect):
         def refund(receipt): ...
 
         def price(order):
-            return round(order.cents * len(order.name.strip()))
+            import json, math
+            return math.ceil(json.loads(order.cents) * len(order.name.strip()))
 
         @workflow
         async def wrong(ctx, order):
@@ -249,6 +297,9 @@ def test_step_called_where_it_should_be_passed(expect):
         def refund(receipt):
             gateway.refund(receipt)
 
+        def fetch(url):
+            return requests.get(url).json()
+
         def step_for(kind):
             return {"ship": ship}[kind]
 
@@ -264,6 +315,7 @@ def test_step_called_where_it_should_be_passed(expect):
             await ctx.transaction(charge(order))  #! called-not-passed
             await ctx.step(ship, order, undo=refund(order))  #! called-not-passed
             await ctx.step(requests.get("/"))  #! called-not-passed
+            await ctx.step(fetch("/"))  #! called-not-passed
             await ctx.child(child(ctx, order))  #! called-not-passed
 
             await ctx.step(step_for("ship"), order), await ctx.step(getattr(order, "send"))
@@ -295,6 +347,33 @@ def test_order_of_a_set(expect):
             await ctx.all("child", REGIONS)  #! set-order
             first = order.skus.pop()  #! set-order
             return await asyncio.gather(*(ctx.step(print, r) for r in REGIONS))  #! set-order
+    """)
+
+
+def test_order_of_a_set_in_text_and_in_lists(expect):
+    expect("""
+        class Group:
+            names: set[str]
+
+        @workflow
+        async def job(ctx, names: set[str] | None, groups: list[Group]):
+            await ctx.step(print, f"missing: {names}")  #! set-order
+            await ctx.step(print, str(groups[0].names))  #! set-order
+            first, *rest = names  #! set-order
+            listed = []
+            listed.extend(names)  #! set-order
+            lines = ""
+            for name in names or ():  #! set-order
+                lines += name
+            await ctx.step(print, listed, lines)
+
+            (only,) = names
+            size = 0
+            for name in names:
+                size += len(name)
+            ctx.log.info(f"with {names}")
+            problem = f"none of {names}"
+            raise ValueError(problem, size)
     """)
 
 
