@@ -99,6 +99,12 @@ def bounds_in_the_code():
         "The body of a request": [body],
         "The answer to it": [body, most_answer],
         "Threads": [constant("idempotency._waiting", "MOST_WAITING_THREADS")],
+        "Step names in": [constant("_engine.otel.meters", "MAX_STEP_NAMES")],
+        "Runs of one status": [constant("_engine.otel.meters", "MAX_COUNTED")],
+        "Probes of": [
+            constant("cli._health", "MAX_PROBES_AT_ONCE"),
+            constant("cli._health", "_PATIENCE_S"),
+        ],
         "A file for": [constant("cli._lint.sources", "MAX_FILE_BYTES") / MIB],
         "The file of": [constant("testing._agents.recorded_file", "_MAX_FILE_BYTES") / MIB],
         "Workers in": [constant("testing._simulation.fault_search", "_MAX_WORKERS")],

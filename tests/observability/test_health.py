@@ -1,9 +1,11 @@
 """`Engine.health()` tells a worker that works from one that only runs."""
 
 import asyncio
+import sys
 import threading
 
 from outlast import Engine, Health, SyncEngine, workflow
+from tests.support import forking
 from tests.support.engines import doubling, write_lock
 from tests.support.faulty_store import holds_a_result
 from tests.support.waiting import PATIENCE_S, until
@@ -36,6 +38,23 @@ def test_asking_does_not_open_a_blocking_engine():
     assert engine.health().state == "closed"
     with engine:
         assert engine.health().ok
+
+
+FORKED = """
+import os
+from outlast import SyncEngine
+
+with SyncEngine("memory://") as engine:
+    if os.fork() == 0:
+        print(engine.health().state, flush=True)
+        os._exit(0)
+    os.wait()
+    print(engine.health().state)
+"""
+
+
+def test_an_engine_that_a_forked_child_inherits_is_closed_to_it():
+    assert forking.run([sys.executable, "-c", FORKED]).stdout.split() == ["closed", "ok"]
 
 
 async def test_an_outage_is_no_reason_for_a_restart_and_passes(store):

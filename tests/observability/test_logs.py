@@ -83,3 +83,10 @@ async def test_the_engines_warnings_about_a_run_have_its_id(caplog):
         await engine.run(careless, id="r", signals=signals)
     for phrase in ("rejected", "retry_on", "on_step", "never awaited"):
         assert [each.run_id for each in caplog.records if phrase in each.message] == ["r"]
+
+
+async def test_an_ending_that_no_worker_saw_is_logged_too(lines):
+    async with Engine("memory://", work=False) as client:
+        await client.start("checkout", id="r")
+        await client.cancel("r")
+    assert lines() == ["r - - The run was cancelled by force, or before it began."]

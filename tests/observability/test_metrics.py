@@ -1,5 +1,7 @@
 """Metrics tell the backlog, the latencies and the failures."""
 
+from opentelemetry.sdk.metrics import Meter
+
 from outlast import Engine, workflow
 from outlast._engine.otel.meters import MAX_STEP_NAMES
 from outlast.stores import SqliteStore
@@ -75,3 +77,39 @@ async def test_step_names_that_are_made_from_data_make_only_so_many_series(seen)
     steps = seen.points("outlast.step.duration", "step")
     assert len(steps) == MAX_STEP_NAMES + 1
     assert (steps["(other)",].count, steps["item-0",].count) == (7, 2)
+
+
+async def test_a_run_that_is_blocked_in_its_first_turn_has_queued_once(url, seen):
+    @workflow(name="doubling")
+    async def mistaken(ctx, number: int):
+        return number.missing
+
+    for code, status in ((mistaken, "blocked"), (doubling, "completed")):
+        async with Engine(url, workflows=[code], **seen.options) as engine:
+            await engine.start(code, 1, id="r")
+            await reaches(engine, "r", status)
+    assert seen.points("outlast.run.queue_time")[()].count == 1
+
+
+async def test_an_exemplar_leads_to_the_span_of_what_was_measured(seen):
+    measured = {
+        "outlast.run.queue_time": "start doubling",
+        "outlast.step.duration": "step double",
+        "outlast.run.duration": "run doubling",
+        "outlast.runs.ended": "run doubling",
+    }
+    async with Engine("memory://", workflows=[doubling], **seen.options) as engine:
+        for metric, span in measured.items():  # each reading takes all exemplars away
+            await engine.run(doubling, 1)
+            [exemplar] = seen.points(metric)[()].exemplars
+            assert exemplar.span_id == seen.spans(span)[-1].context.span_id
+
+
+async def test_an_opentelemetry_that_is_too_old_for_metrics_still_traces(seen, monkeypatch, caplog):
+    def as_before_1_30(self, name, unit="", description=""): ...
+
+    monkeypatch.setattr(Meter, "create_histogram", as_before_1_30)
+    async with Engine("memory://", workflows=[doubling], **seen.options) as engine:
+        await engine.run(doubling, 1)
+    assert len(seen.spans()) == 3
+    assert "They need OpenTelemetry 1.30" in caplog.text

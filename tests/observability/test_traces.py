@@ -6,7 +6,7 @@ import json
 import sys
 
 import pytest
-from opentelemetry import trace
+from opentelemetry import baggage, context, trace
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 from opentelemetry.trace import StatusCode
 
@@ -85,6 +85,35 @@ async def test_runs_with_no_caller_do_not_join_the_span_that_opened_the_engine(u
         async with Engine(url, workflows=[doubling], **seen.options) as engine:
             await engine.wait_for_run("r")
     assert seen.tree() == ["boot", *ONE_STEP]
+
+
+async def test_nothing_of_a_run_is_under_a_request_that_opened_or_woke_the_engine(seen):
+    found = {}
+
+    def look(where):
+        found[where] = getattr(trace.get_current_span(), "name", None), dict(baggage.get_all())
+
+    @contextlib.contextmanager
+    def request(user):
+        token = context.attach(baggage.set_baggage("user", user))
+        with seen.span("request"):
+            yield
+        context.detach(token)
+
+    @workflow
+    class Job:
+        def __init__(self):
+            look("constructor")
+
+        async def run(self, ctx):
+            await ctx.step(look, "step")
+
+    options = {"on_step": lambda *_: look("on_step"), **seen.options}
+    with request("first"):
+        async with Engine("memory://", workflows=[Job], **options) as engine:
+            with request("second"):
+                await engine.run(Job)
+    assert found == {"constructor": (None, {}), "step": ("step look", {}), "on_step": (None, {})}
 
 
 def test_the_blocking_engine_takes_the_calling_threads_span(url, seen):
@@ -167,7 +196,7 @@ async def test_a_run_that_a_client_ends_by_force_has_its_ending_in_its_trace(url
         await reaches(worker, "r", "suspended")
     async with Engine(url, work=False, **seen.options) as client:
         await client.cancel("r", force=True)
-        [span] = await until(lambda: seen.spans("run listening"))
+    [span] = seen.spans("run listening")
     assert span.attributes["outlast.status"] == "cancelled"
     assert span.status.status_code is StatusCode.UNSET
     assert seen.tree() == ["start listening", "start listening > run listening"]

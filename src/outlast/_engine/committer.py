@@ -4,6 +4,7 @@ There is no batching delay: whatever arrives during one commit forms the next.
 """
 
 import asyncio
+import contextvars
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Protocol
@@ -56,6 +57,8 @@ class Committer:
         self._namespace = namespace
         self._sender = sender
         self._loop = asyncio.get_running_loop()
+        # A batch serves many, so nothing of it runs under the span of whoever asked first.
+        self.context = contextvars.copy_context()
         self._queue: dict[Writer, None] = {}
         self._committing: list[Writer] | None = None
         self._scheduled = False
@@ -82,7 +85,7 @@ class Committer:
         if not self._scheduled:
             self._scheduled = True
             if self._committing is None:
-                self._loop.call_soon(self._flush)
+                self._loop.call_soon(self._flush, context=self.context.copy())
 
     async def write(self, write: Write) -> Outcome:
         """A caller's write, durable on return. It must be safe to repeat."""
@@ -141,7 +144,7 @@ class Committer:
         writers, self._committing = self._committing or [], None
         if self._scheduled or self._queue:
             self._scheduled = True
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self._flush, context=self.context.copy())
         interruption: BaseException | None = None
         for writer, outcome in zip(writers, answers.outcomes, strict=True):
             try:

@@ -228,6 +228,8 @@ class Engine(Steering):
         if (session := self._session) is not None and self._pid == os.getpid():
             try:
                 await self.drain(self._drain_timeout_s)
+                if session.facilities.observer is not None:
+                    await session.facilities.observer.finish_reports()
             finally:
                 await self._shut_down(session)
 

@@ -1,6 +1,7 @@
 """The part of `Engine` that looks over many runs, and at workers and schedules."""
 
 import asyncio
+import os
 import re
 from collections.abc import Iterable
 from datetime import datetime
@@ -33,6 +34,7 @@ class Surveying:
     store: StateStore
     _registry: Registry
     _session: Session | None
+    _pid: int
 
     def _open_session(self) -> Session:
         session = self._session
@@ -148,7 +150,7 @@ class Surveying:
     def health(self) -> Health:
         """How this engine is doing. It does no I/O, and any thread may call it."""
         session = self._session
-        return CLOSED if session is None else session.health()
+        return CLOSED if session is None or self._pid != os.getpid() else session.health()
 
     async def list_workers(self) -> list[WorkerInfo]:
         """The live workers of all processes, by id."""

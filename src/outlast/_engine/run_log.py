@@ -19,6 +19,10 @@ def log_ending(run: StoredRun) -> None:
         news.debug('"%s" ended as %s', run.workflow, how, extra={"run_id": run.id})
 
 
+def log_ending_from_outside(run_id: str) -> None:
+    news.debug("The run was cancelled by force, or before it began.", extra={"run_id": run_id})
+
+
 def log_retry(step: StepInfo, retry: Event) -> None:
     if news.isEnabledFor(logging.DEBUG) and retry.data and retry.until is not None:
         news.debug(

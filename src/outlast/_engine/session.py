@@ -13,6 +13,7 @@ from outlast._engine.head_starts import give_head_starts
 from outlast._engine.health import DRAINING, STARTING, Health
 from outlast._engine.registry import Registry
 from outlast._engine.retention import Retention
+from outlast._engine.run_log import log_ending_from_outside
 from outlast._engine.runtime import Alarm
 from outlast._engine.scheduler import Scheduler
 from outlast._engine.sweeping import Sweeper
@@ -151,6 +152,7 @@ class Session:
 
     def _hear(self, news: News) -> None:
         for run_id in news.ended:
+            log_ending_from_outside(run_id)
             self.waiters.check(run_id)
             self.waiters.changed(run_id)
             self.facilities.runtime.run_advanced(run_id)

@@ -5,7 +5,9 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from opentelemetry.metrics import Histogram, Meter
+from opentelemetry.trace import Span
 
+from outlast._engine.otel.spans import context_with
 from outlast._model.errors import OutlastError
 from outlast._model.status import Status
 from outlast.stores.contract import StoredRun
@@ -25,6 +27,8 @@ _BUCKETS_S = (
 
 
 class Meters:
+    """A measurement comes with the span that its exemplar should point to."""
+
     def __init__(self, facilities: "Facilities", meter: Meter) -> None:
         def seconds(name: str, meaning: str) -> Histogram:
             return meter.create_histogram(
@@ -44,22 +48,25 @@ class Meters:
         self._counting: asyncio.Task[None] | None = None
         self._count_at = 0.0
 
-    def run_began(self, run: StoredRun, queued_s: float) -> None:
-        self._queue_time.record(queued_s, {**self._here, "outlast.workflow": run.workflow})
+    def run_began(self, run: StoredRun, queued_s: float, span: Span | None) -> None:
+        about = {**self._here, "outlast.workflow": run.workflow}
+        self._queue_time.record(queued_s, about, context_with(span))
 
-    def run_ended(self, run: StoredRun, lasted_s: float) -> None:
+    def run_ended(self, run: StoredRun, lasted_s: float, span: Span | None) -> None:
         about = {**self._here, "outlast.workflow": run.workflow, "outlast.status": run.status.value}
-        self._ended.add(1, about)
-        self._run_duration.record(lasted_s, about)
+        self._ended.add(1, about, context_with(span))
+        self._run_duration.record(lasted_s, about, context_with(span))
 
-    def step_ended(self, workflow: str | None, name: str, outcome: str, lasted_s: float) -> None:
+    def step_ended(
+        self, workflow: str | None, name: str, outcome: str, lasted_s: float, span: Span | None
+    ) -> None:
         if len(self._step_names) < MAX_STEP_NAMES:
             self._step_names.add(name)
         step = name if name in self._step_names else _OTHER_STEPS
         about = {**self._here, "outlast.step": step, "outlast.outcome": outcome}
         if workflow is not None:
             about["outlast.workflow"] = workflow
-        self._step_duration.record(lasted_s, about)
+        self._step_duration.record(lasted_s, about, context_with(span))
 
     def look(self) -> None:
         """Set each time, since a reader is given only what was set since it last read."""

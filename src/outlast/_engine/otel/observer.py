@@ -1,5 +1,6 @@
 """Turns what an engine does into spans and metrics. It is never told of replay."""
 
+import asyncio
 import contextlib
 import functools
 import time
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 _SCOPE = "outlast"
 _RUNS_PER_READ = 500
+_LAST_REPORTS_S = 1.0
 
 
 @dataclass(slots=True)
@@ -71,10 +73,17 @@ class Observer:
         self._facilities = facilities
         self._tracer: trace.Tracer | None = None
         self._meters: Meters | None = None
+        self._reports: set[asyncio.Task[None]] = set()
+        # The engine may have been opened in a request, whose span and baggage are no run's.
+        for own in (facilities.context, facilities.callback_context, facilities.committer.context):
+            own.run(spans.make_current, None)
         if tracer_provider is not None:
             self._tracer = tracer_provider.get_tracer(_SCOPE)
         if meter_provider is not None:
-            self._meters = Meters(facilities, meter_provider.get_meter(_SCOPE))
+            try:
+                self._meters = Meters(facilities, meter_provider.get_meter(_SCOPE))
+            except Exception as error:  # the program may have an older one, for its own use
+                facilities.complain("No metrics are sent. They need OpenTelemetry 1.30.", error)
 
     @_harmless
     def caller(self) -> str | None:
@@ -87,7 +96,8 @@ class Observer:
     def open_run(self, run: StoredRun) -> Opening | None:
         """Give the run a trace, unless it has one."""
         ties, span, queued_s = run.ties, None, None
-        if not (run.has_journal or ties.generation > 1 or run.status is Status.BLOCKED):
+        # One that was blocked in its first turn has no journal, but it has a detail.
+        if not (run.has_journal or ties.generation > 1 or run.detail is not None):
             queued_s = max(0.0, self._facilities.now() - max(run.created_at, run.wake_at or 0.0))
         if self._tracer is not None and ties.trace is None:
             # An endless run would make an endless trace, so each generation has its own.
@@ -107,15 +117,13 @@ class Observer:
     @_harmless
     def run_opened(self, run: StoredRun, opening: Opening) -> None:
         if self._meters is not None and opening.queued_s is not None:
-            self._meters.run_began(run, opening.queued_s)
+            self._meters.run_began(run, opening.queued_s, opening.span)
         if opening.span is not None:
             opening.span.end()
 
     @_harmless
     def run_ended(self, run: StoredRun) -> None:
-        lasted_s = max(0.0, self._facilities.now() - run.created_at)
-        if self._meters is not None:
-            self._meters.run_ended(run, lasted_s)
+        lasted_s, span = max(0.0, self._facilities.now() - run.created_at), None
         if self._tracer is not None:
             name, parent = f"run {run.workflow}", run.ties.trace_context
             about = {**self._about(run), "outlast.status": run.status.value}
@@ -124,9 +132,17 @@ class Observer:
             if error is not None and run.status is not Status.CANCELLED:
                 spans.mark_failed(span, {"type": error.type, "message": error.message})
             span.end()
+        if self._meters is not None:
+            self._meters.run_ended(run, lasted_s, span)
 
     def ended_without_owners(self, run_ids: Sequence[str]) -> None:
-        self._facilities.spawn(self._report_endings(run_ids))
+        self._reports.add(report := self._facilities.spawn(self._report_endings(run_ids)))
+        report.add_done_callback(self._reports.discard)
+
+    async def finish_reports(self) -> None:
+        """A client may well close as soon as it has cancelled a run."""
+        if self._reports:
+            await asyncio.wait(self._reports, timeout=_LAST_REPORTS_S)
 
     async def _report_endings(self, run_ids: Sequence[str]) -> None:
         facilities = self._facilities
@@ -174,7 +190,7 @@ class Observer:
     def step_ends(self, watch: StepWatch, outcome: str, failure: Mapping[str, Any] | None) -> None:
         if self._meters is not None:
             lasted_s = time.monotonic() - watch.began_at
-            self._meters.step_ended(watch.workflow, watch.name, outcome, lasted_s)
+            self._meters.step_ended(watch.workflow, watch.name, outcome, lasted_s, watch.span)
         if (span := watch.span) is not None:
             span.set_attribute("outlast.outcome", outcome)
             if failure is not None:

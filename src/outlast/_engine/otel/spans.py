@@ -18,10 +18,15 @@ _W3C = TraceContextTextMapPropagator()
 _HEADERS = ("traceparent", "tracestate")
 
 
+def context_with(span: Span | None) -> context.Context:
+    """That span, and nothing of the current context."""
+    return trace.set_span_in_context(span or trace.INVALID_SPAN, context.Context())
+
+
 def text_of(span: Span) -> str | None:
     """Its `traceparent` and, after a space, any `tracestate`. None for a span of no trace."""
     headers: dict[str, str] = {}
-    _W3C.inject(headers, trace.set_span_in_context(span, context.Context()))
+    _W3C.inject(headers, context_with(span))
     return " ".join(headers[name] for name in _HEADERS if name in headers) or None
 
 
@@ -47,9 +52,9 @@ def begin(
     return tracer.start_span(name, _context_of(parent), kind, attributes, links, began_ns)
 
 
-def make_current(span: Span) -> None:
-    """For good: call it in a context that ends with the span."""
-    context.attach(trace.set_span_in_context(span))
+def make_current(span: Span | None) -> None:
+    """For good: call it in a context that is the engine's own."""
+    context.attach(context_with(span))
 
 
 def mark_failed(span: Span, failure: Mapping[str, Any]) -> None:
