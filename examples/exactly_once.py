@@ -1,6 +1,6 @@
 """A step may run twice. With its idempotency key, the server that it calls acts once.
 
-    pip install "outlast[http]"
+    pip install ".[http]"    # in the clone; see docs/install.md
     python examples/exactly_once.py o1 900
 
 The bank is an ASGI app behind `IdempotencyMiddleware`, with its books in `bank.db`. The network to

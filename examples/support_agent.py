@@ -4,8 +4,9 @@
     outlast chat examples/support_agent.py:support --id ticket-7           # ask about order 1002
     python examples/support_agent.py ticket-7 1002 "was found"             # news from the carrier
 
-It needs `outlast[openai]`, and `$OPENAI_API_KEY` if the server wants a key. The orders are in
-`shop.db`, which starts with three. Kill the chat at any moment, and give the same command again.
+It needs the `openai` extra (docs/install.md), and `$OPENAI_API_KEY` if the server wants a key.
+The orders are in `shop.db`, which starts with three. Kill the chat at any moment, and give the same
+command again.
 """
 
 import argparse
