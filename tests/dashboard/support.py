@@ -89,6 +89,17 @@ def link_in(response, label):
     return found and response.url.join(html.unescape(found[1]))
 
 
+def form_in(response, action):
+    """What its button sends with nothing filled in."""
+    form = re.search(rf'<form id="{action}".*?</form>', response.text, re.DOTALL)[0]
+    return dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', form), action=action)
+
+
+def standing_of(response):
+    """The top of a run's page."""
+    return text_of(response).partition("Timeline")[0]
+
+
 def runs_in(response):
     return re.findall(r'<tr data-key="([^"]*)"', response.text)
 

@@ -1,7 +1,15 @@
 """What the forms do, and what they say when they cannot."""
 
 from outlast import RunResult, Status
-from tests.dashboard.support import agent_awaiting_approval, chain, counting, link_in, text_of
+from tests.dashboard.support import (
+    agent_awaiting_approval,
+    chain,
+    checkout,
+    counting,
+    form_in,
+    link_in,
+    text_of,
+)
 from tests.support.engines import reaches
 from tests.support.waiting import until
 
@@ -25,7 +33,7 @@ async def test_a_bad_payload_is_told_and_kept_and_a_form_counts_once(engine, web
         return 'It rejected the signal "go"' in text_of(await web.get("/run?id=r"))
 
     await until(rejection_is_at_the_top)
-    await post(web, "r", action="signal", name="go", payload="7")
+    await post(web, "r", **wrong | {"payload": "7"})  # as after Back: the same form, corrected
     assert await engine.wait_for_run("r") == RunResult("r", Status.COMPLETED, 7)
 
 
@@ -33,7 +41,9 @@ async def test_only_force_cancels_a_run_that_no_worker_serves(engine, web):
     await engine.start(counting, id="r")
     await reaches(engine, "r", "suspended")
     await engine.drain()
-    assert "No running worker serves" in text_of(await post(web, "r", action="cancel"))
+    asked = text_of(await post(web, "r", action="cancel"))
+    assert "No running worker serves" in asked
+    assert "It was told to stop" in asked
     assert "r cancelled" in text_of(await post(web, "r", action="cancel", force="on"))
     assert "has already ended" in text_of(await post(web, "r", action="cancel"), 409)
 
@@ -54,6 +64,26 @@ async def test_a_fork_leads_to_the_new_run(engine, web):
     assert "nothing" in text_of(await post(web, "r", action="fork", from_step="nothing"), 400)
     assert "Fork it" in text_of(await post(web, "r", action="retry"), 409)
     assert "no action 'erase'" in text_of(await post(web, "r", action="erase"), 400)
+
+
+async def test_a_fork_that_is_sent_twice_makes_one_run(engine, web):
+    await engine.run(chain, 3, id="r")
+    form = form_in(await web.get("/run?id=r"), "fork") | {"from_step": "2"}
+    first, second = await post(web, "r", **form), await post(web, "r", **form)
+    assert "counts once" in text_of(second)
+    assert first.url.params["id"] == second.url.params["id"]
+    await post(web, "r", **form | {"from_step": "3"})
+    assert len(await engine.list_runs()) == 3
+
+
+async def test_a_retry_from_a_page_that_is_out_of_date_runs_nothing(engine, web):
+    await engine.start(checkout, "nowhere", id="r")
+    await reaches(engine, "r", "failed")
+    form = form_in(await web.get("/run?id=r"), "retry")
+    assert "The run was retried" in text_of(await post(web, "r", **form))
+    await reaches(engine, "r", "failed")
+    assert "has been retried since" in text_of(await post(web, "r", **form), 409)
+    assert (await engine.get_run("r")).generation == 2
 
 
 async def test_a_turns_page_denies_a_call_and_the_first_answer_stands(engine, web):

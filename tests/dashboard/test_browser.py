@@ -119,6 +119,26 @@ async def test_a_live_page_keeps_what_was_opened_and_typed(browser):
         await expect(page.locator("a.id")).to_have_text(["newest", "newer"])
 
 
+async def test_a_live_retry_stays_current_and_a_second_click_does_nothing(browser):
+    async with visiting(browser) as (engine, page):
+        await engine.start(checkout, "nowhere", id="r")
+        await reaches(engine, "r", "failed")
+        await page.clock.install()
+        await page.goto("run?id=r")
+        await engine.retry("r")
+        await reaches(engine, "r", "failed")
+        while not await page.get_by_role("link", name="Generation 1").count():
+            await page.clock.fast_forward(1_000)
+
+        await button(page, "Retry").press("Enter")
+        second_click = """button => button.dispatchEvent(
+            new MouseEvent("click", {detail: 2, bubbles: true, cancelable: true}))"""
+        assert not await button(page, "Retry the run").evaluate(second_click)
+        await button(page, "Retry the run").press("Enter")
+        await expect(page.get_by_role("status")).to_have_text("The run was retried.")
+        assert (await engine.get_run("r")).generation == 3
+
+
 async def test_users_text_stays_text_and_fits_a_phone(browser):
     text = '"><i class=planted>../&amp;{{7*7}}' + "w" * 100
 

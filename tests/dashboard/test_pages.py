@@ -5,11 +5,12 @@ import re
 
 import pytest
 
-from outlast import Engine, Every, workflow
+from outlast import Engine, Every, StoreFullError, StoreUnavailableError, workflow
 from outlast._engine import engine_surveying
 from outlast._model.limits import MAX_PAYLOAD_BYTES
 from outlast.blobs import MemoryBlobStore
 from outlast.dashboard import Dashboard, _agents, _overview
+from outlast.stores import SqliteStore
 from outlast.testing import assert_replayable, parse_run_history
 from tests.dashboard.support import (
     agent_awaiting_approval,
@@ -21,9 +22,10 @@ from tests.dashboard.support import (
     link_in,
     runs_in,
     ship,
+    standing_of,
     text_of,
 )
-from tests.support.engines import doubling, listening, reaches, sql
+from tests.support.engines import DAY, Clock, doubling, listening, reaches, sql
 from tests.support.waiting import until
 
 
@@ -80,6 +82,8 @@ async def test_a_search_takes_an_id_its_beginning_a_part_or_a_tag(reader, web):
     assert (await web.get("/search?q= order-42")).url == "http://localhost/run?id=order-42"
     found = [runs_in(await web.get(f"/search?q={q}")) for q in ("order", "42", "vip", "none")]
     assert found == [["order-41", "order-42"], ["order-42"], ["other"], []]
+    await reader.start("job", id="420")
+    assert runs_in(await web.get("/search?q=42")) == ["420", "order-42"]
 
 
 async def test_workers_and_schedules_are_listed(url, reader, web):
@@ -94,7 +98,7 @@ async def test_workers_and_schedules_are_listed(url, reader, web):
     assert re.search(r"nightly v1 every 1d .* 00:00:00 UTC no worker", text)
 
 
-async def test_a_parent_tells_what_holds_its_child_up(engine, web):
+async def test_a_parent_tells_what_holds_its_child_up(url, engine, web):
     @workflow
     async def patient(ctx):
         await ctx.step(ship, "nowhere", attempts=5, backoff="1h")
@@ -110,9 +114,82 @@ async def test_a_parent_tells_what_holds_its_child_up(engine, web):
     await until(lambda: engine.list_runs(parent="top", status="suspended"))
     top = await web.get("/run?id=top")
     assert re.search(r'child run "kid".* next attempt of step "ship".* Timeline', text_of(top))
-    standing = text_of(await web.get(link_in(top, "kid"))).partition("Timeline")[0]
+    standing = standing_of(await web.get(link_in(top, "kid")))
     assert "has failed 1 time" in standing
     assert "ConnectionError: the carrier is away" in standing
+    assert re.search("Needs attention.* kid suspended .* Latest runs", text_of(await web.get("/")))
+
+    sql(url, "UPDATE outlast_runs SET status = 'dead' WHERE id = 'kid'")
+    assert 'ship(carrier="nowhere") had not ended' in standing_of(await web.get("/run?id=kid"))
+
+
+async def test_a_fan_has_one_heading_and_names_the_child_that_failed(engine, web):
+    @workflow(timeout="1d")
+    async def fan(ctx, size: int):
+        await ctx.all(listening, [None] * size)
+        await ctx.child(checkout, "nowhere", id="last")
+
+    engine.register(fan)
+    await engine.start(fan, 12, id="wide")
+    await engine.start(fan, 0, id="empty")
+    await reaches(engine, "empty", "failed")
+    await reaches(engine, "wide", "suspended")
+
+    async def has_all_children():
+        return len(await engine.list_runs(parent="wide")) == 12
+
+    await until(has_all_children)
+    standing = standing_of(await web.get("/run?id=wide"))
+    assert standing.count("Waiting for") == 1
+    assert re.search("child runs The run's timeout is at .* It may await more", standing)
+    assert "Its child last failed" in standing_of(await web.get("/run?id=empty"))
+
+
+async def test_a_run_that_continued_as_new_offers_only_what_is_kept(engine, web):
+    @workflow
+    async def looping(ctx, _input):
+        ctx.continue_as_new(await ctx.wait_for_signal("go"))
+
+    async def is_in_generation(number):
+        run = await engine.get_run("r")
+        return (run.generation, run.status) == (number, "suspended")
+
+    engine.register(looping)
+    await engine.start(looping, 0, id="r", signals={"go": 1})
+    await until(lambda: is_in_generation(2))
+    page = await web.get("/run?id=r")
+    assert link_in(page, "Generation 1") is None
+    await engine.signal("r", "go", 2)
+    await until(lambda: is_in_generation(3))
+    assert (await web.get(link_in(page, "Download history"))).status_code == 200
+
+
+async def test_a_timeline_dates_the_rows_that_are_not_of_today():
+    clock = Clock()
+    async with (
+        Engine(SqliteStore(clock=clock), workflows=[listening], lease="7d") as engine,
+        client_of(Dashboard(engine)) as web,
+    ):
+        await engine.start(listening, id="r")
+        await reaches(engine, "r", "suspended")
+        assert "Timeline UTC 22:13:20 started" in text_of(await web.get("/run?id=r"))
+        clock.now += DAY
+        await engine.signal("r", "go")
+        text = text_of(await web.get("/run?id=r"))
+    assert re.search("2023-11-14 22:13:20 started .* 2023-11-15 22:13:20 signal", text)
+
+
+async def test_an_approval_is_on_the_overview_and_tells_of_a_missing_worker(engine, web):
+    await agent_awaiting_approval(engine)
+    await reaches(engine, "agent:ticket-7:1", "suspended")
+    assert re.search("Needs attention.* waits for approval .* Latest", text_of(await web.get("/")))
+    assert "No running worker" not in text_of(await web.get("/agent?id=ticket-7"))
+    await engine.drain()
+
+    async def tells_of_it():
+        return "No running worker" in text_of(await web.get("/agent?id=ticket-7"))
+
+    await until(tells_of_it)
 
 
 async def test_a_long_timeline_opens_at_its_end_and_pages_back(engine, web):
@@ -224,6 +301,24 @@ async def test_a_bad_address_gets_a_reason(engine, web, address, status, told):
     await engine.start(listening, id="r")
     await reaches(engine, "r", "suspended")
     assert told in text_of(await web.get(address), status)
+
+
+async def test_with_the_database_away_a_page_keeps_trying_and_a_form_gets_its_own_error():
+    class Away(SqliteStore):
+        def commit(self, batch):
+            raise StoreFullError("Nothing was written.")
+
+        def get_runs(self, *_args):
+            raise StoreUnavailableError("Nothing can be read.")
+
+        load = get_runs
+
+    async with Engine(Away(), work=False) as engine, client_of(Dashboard(engine)) as web:
+        page = await web.get("/run?id=r")
+        refused = await web.post("/run?id=r", data={"action": "cancel"})
+    assert "Nothing can be read" in text_of(page, 503)
+    assert "Cannot do this Nothing was written" in text_of(refused, 503)
+    assert ["data-address" in each.text for each in (page, refused)] == [True, False]
 
 
 async def test_an_engine_that_is_not_open_gets_a_reason():

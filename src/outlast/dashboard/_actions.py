@@ -1,15 +1,16 @@
 """What the buttons do. Each gives the address to go to next."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 
-from outlast import InvalidOptionError, RawJson, RunStateError
+from outlast import InvalidOptionError, RawJson, RunConflictError, RunStateError
 from outlast.dashboard._visit import Visit, link
 
 # The address names a notice and never holds its words, so no link can put words on the page.
 NOTICES: dict[str | None, str] = {
     "signal": "The signal was sent.",
-    "repeat": "That form had been sent before. The signal counts once.",
+    "repeat": "That form had been sent before. It counts once.",
     "cancel": "The run was asked to stop.",
     "retry": "The run was retried.",
     "fork": "This is the new run. The one that it was forked from is unchanged.",
@@ -23,19 +24,23 @@ async def carry_out(visit: Visit, page: str, form: Mapping[str, str]) -> str:
     target, done = visit.id, action
     match page, action:
         case "run", "signal":
-            text = form.get("payload", "").strip()
+            name, text = form.get("name", ""), form.get("payload", "").strip()
             payload = RawJson(text) if text else None
-            if not await engine.signal(target, form.get("name", ""), payload, id=form.get("once")):
+            if not await engine.signal(target, name, payload, id=_stamp(form, name, text)):
                 done = "repeat"
         case "run", "cancel":
             if not await engine.cancel(target, force="force" in form):
                 raise RunStateError(f'Run "{target}" has already ended. Nothing was changed.')
         case "run", "retry":
+            run = await engine.get_run(target, read_blobs=False)
+            if form.get("generation") not in (None, str(run.generation)):
+                raise RunStateError(
+                    f'Run "{target}" has been retried since that page was made, so it was not '
+                    "retried again. This is how it stands now."
+                )
             await engine.retry(target, accept_args="accept_args" in form)
         case "run", "fork":
-            given = form.get("from_step", "").strip()
-            step = int(given) if re.fullmatch(r"[0-9]{1,15}", given) else given
-            target = (await engine.fork(target, from_step=step, new_id=form.get("new_id"))).id
+            target, done = await _fork(visit, form)
         case "run" | "agent", "approve" | "deny":
             agent, call = await visit.agents.get(form.get("agent", "")), form.get("call", "")
             reason = form.get("reason", "")
@@ -44,3 +49,24 @@ async def carry_out(visit: Visit, page: str, form: Mapping[str, str]) -> str:
         case _:
             raise InvalidOptionError(f"This page has no action {action!r:.40}.")
     return link(page, id=target, done=done)
+
+
+async def _fork(visit: Visit, form: Mapping[str, str]) -> tuple[str, str]:
+    """Gives the new run's id, and the notice."""
+    given, chosen = form.get("from_step", "").strip(), form.get("new_id", "").strip()
+    step = int(given) if re.fullmatch(r"[0-9]{1,15}", given) else given
+    stamp = _stamp(form, visit.id, given)
+    new_id = chosen or (stamp and f"{visit.id[:200]}-fork-{stamp[:10]}")
+    try:
+        return (await visit.engine.fork(visit.id, from_step=step, new_id=new_id)).id, "fork"
+    except RunConflictError:
+        if chosen or new_id is None:
+            raise
+        return new_id, "repeat"
+
+
+def _stamp(form: Mapping[str, str], *content: str) -> str | None:
+    """The same for a form that is sent again, unless it was changed, as it can be after Back."""
+    if "once" not in form:
+        return None
+    return hashlib.sha256(repr((form["once"], *content)).encode()).hexdigest()[:32]

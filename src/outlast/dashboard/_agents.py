@@ -5,8 +5,9 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from outlast import OutlastError, RunSummary
+from outlast import OutlastError, RunNotFoundError, RunSummary
 from outlast.dashboard._visit import View, Visit
+from outlast.dashboard._wording import is_turn
 
 AGENTS_PER_PAGE = 50
 EVENTS_PER_PAGE = 200
@@ -30,8 +31,13 @@ async def agent(visit: Visit) -> View:
     if after is None:
         after = max(last - EVENTS_PER_PAGE, 0)
     events = await agent.log.events(after=after, limit=EVENTS_PER_PAGE)
+    info, turn = await agent.info(), None
+    if info.run_id is not None:
+        with contextlib.suppress(RunNotFoundError):  # evicted
+            turn = await visit.engine.get_run(info.run_id, read_blobs=False)
     values = {
-        "agent": await agent.info(),
+        "agent": info,
+        "turn": turn,
         "approvals": await agent.approvals(),
         "events": [(type(e).__name__, e, datetime.fromtimestamp(e.at, UTC)) for e in events],
         "inbox": await agent.inbox.pending("next-step") + await agent.inbox.pending("next-turn"),
@@ -43,7 +49,7 @@ async def agent(visit: Visit) -> View:
 
 async def approvals_in_turn(visit: Visit, run: RunSummary) -> dict[str, Any]:
     """The agent whose turn the run is, if any, and the calls that hold the run up."""
-    if run.workflow.endswith(".turn") and (found := _TURN_ID.fullmatch(run.id)):
+    if is_turn(run) and (found := _TURN_ID.fullmatch(run.id)):
         with contextlib.suppress(OutlastError):  # the agent's own page says what is wrong
             agent = await visit.agents.get(found[1])
             is_latest = (await agent.info()).run_id == run.id

@@ -1,5 +1,6 @@
 """`Dashboard`: takes each request past the guard to its page or its action."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -20,6 +21,7 @@ from outlast import (
     RunFinishedError,
     RunStateError,
     StoreError,
+    StoreUnavailableError,
 )
 from outlast.agents import Agents
 from outlast.dashboard import _actions, _agents, _overview, _run
@@ -41,6 +43,7 @@ _PAGES: dict[str, Callable[[Visit], Awaitable[View | Response]]] = {
     "agents": _agents.agents,
     "agent": _agents.agent,
 }
+_FILES = ("value", "history")
 _STATUS_OF: tuple[tuple[type[Exception] | tuple[type[Exception], ...], int], ...] = (
     (LookupError, 404),
     ((RunConflictError, RunFinishedError, RunStateError), 409),
@@ -83,7 +86,11 @@ class Dashboard:
         try:
             response = await self._guarded(request, request.path_params["page"])
         except (Refusal, OutlastError) as error:
-            view = View("problem", is_live=False)
+            # A page comes back with the database. What a form was told must stay to be read.
+            is_page = request.method == "GET" and request.path_params["page"] not in _FILES
+            may_pass = is_page and isinstance(error, StoreUnavailableError)
+            heading = "Cannot do this" if request.method == "POST" else "Cannot show this"
+            view = View("problem", {"heading": heading}, is_live=may_pass)
             response = self._render(request, view, _status_of(error), problem=str(error))
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
@@ -104,20 +111,29 @@ class Dashboard:
         request.state.outlast_admitted = True
         now = datetime.fromtimestamp(self._engine.store.now(), UTC)
         visit = Visit(self._engine, self._agents, request.query_params, now)
-        status = 200
-        values: dict[str, Any] = {"now": now, "notice": _actions.NOTICES.get(visit.text("done"))}
         if form is not None:
-            if self._read_only:
-                raise Refusal(403, "This dashboard is read-only. Nothing was changed.")
-            try:
-                return RedirectResponse(await _actions.carry_out(visit, page, form), 303)
-            except OutlastError as error:  # the page again, with what was typed
-                status, values = _status_of(error), {"now": now}
-                values |= {"problem": str(error), "typed": form}
+            return await self._act(request, visit, page, form)
         answer = await _PAGES[page](visit)
         if isinstance(answer, Response):
             return answer
-        return self._render(request, answer, status, **values)
+        notice = _actions.NOTICES.get(visit.text("done"))
+        return self._render(request, answer, 200, now=now, notice=notice)
+
+    async def _act(
+        self, request: Request, visit: Visit, page: str, form: Mapping[str, str]
+    ) -> Response:
+        if self._read_only:
+            raise Refusal(403, "This dashboard is read-only. Nothing was changed.")
+        try:
+            return RedirectResponse(await _actions.carry_out(visit, page, form), 303)
+        except OutlastError as error:
+            # The page again, with what was typed. Failing that, it is still the action's error
+            # that says whether anything was changed.
+            with contextlib.suppress(OutlastError):
+                if isinstance(view := await _PAGES[page](visit), View):
+                    values = {"now": visit.now, "problem": str(error), "typed": form}
+                    return self._render(request, view, _status_of(error), **values)
+            raise
 
     def _sign_in(self, request: Request, page: str, form: Mapping[str, str]) -> Response:
         if "token" in form and self._guard.is_token(form["token"]):

@@ -31,11 +31,24 @@ async def run(visit: Visit) -> View:
         "awaited": await awaited_by(engine, run),
         "children": await engine.scan_runs(parent=run.id, limit=_MOST_CHILDREN),
         "generation": generation,
-        "generations": range(max(1, run.generation - _MOST_GENERATIONS), run.generation + 1),
+        "earlier": None if generation == run.generation else generation,
+        "generations": await _generations(visit, run, generation),
         **await approvals_in_turn(visit, run),
         **await _timeline(visit, run, generation),
     }
     return View("run", values, is_live=run.status is not Status.COMPLETED)
+
+
+async def _generations(visit: Visit, run: RunInfo, shown: int) -> range:
+    """Those to offer. A run that continued as new has no earlier one to show."""
+    if run.generation == 1:
+        return range(0)
+    if shown == run.generation:
+        try:
+            await visit.engine.get_timeline(run.id, generation=shown - 1, limit=1)
+        except (HistoryError, InvalidOptionError):
+            return range(0)
+    return range(max(1, run.generation - _MOST_GENERATIONS), run.generation + 1)
 
 
 async def _timeline(visit: Visit, run: RunInfo, generation: int) -> dict[str, Any]:

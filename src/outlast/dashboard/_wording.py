@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from outlast import SerializationError, Span, StoredValue
+from outlast import RunSummary, SerializationError, Span, StoredValue
 from outlast._model.codec import UNTYPED
 from outlast._model.durations import format_seconds
 from outlast._model.runs import format_time
@@ -31,7 +31,22 @@ def relative(when: datetime, now: datetime) -> str:
         if seconds >= size * (2 if unit in "dh" else 1):  # or 47 hours would be a day
             amount = f"{int(seconds // size):,}{unit}"
             return f"in {amount}" if when > now else f"{amount} ago"
-    return "now"
+    return "just now"
+
+
+def is_turn(run: RunSummary) -> bool:
+    return run.workflow.endswith(".turn") and run.id.startswith("agent:")
+
+
+def awaits_approval(run: RunSummary) -> bool:
+    """A turn waits for no other signal."""
+    return is_turn(run) and any(wait.kind == "signal" for wait in run.waiting_for)
+
+
+def detail(run: RunSummary) -> str:
+    if awaits_approval(run):
+        return "waits for approval" + ("" if run.served else "; no worker")
+    return detail_of(run)
 
 
 def outcome_of(span: Span) -> str:
@@ -63,7 +78,7 @@ FILTERS = {
     "brief_failure": brief_failure,
     "clip": clip,
     "counted": count,
-    "detail": detail_of,
+    "detail": detail,
     "duration": duration,
     "excerpt": excerpt_of,
     "number": "{:,}".format,

@@ -1,5 +1,5 @@
 // Keeps a page current: fetches it again, and changes only what differs. So what the reader has
-// opened, typed or selected stays as it is.
+// opened, typed or selected stays as it is. It also makes a double click count once.
 "use strict";
 
 const LEAST_PAUSE_MS = 2000;
@@ -17,7 +17,8 @@ function update(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (old.matches("input, textarea") && old.name === fresh.name) return;
+  const isTheReaders = old.matches("input:not([type=hidden]), input[name=once], textarea");
+  if (isTheReaders && old.name === fresh.name) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -66,6 +67,7 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (paused) return true;
   update(document.getElementById("content"), page.getElementById("content"));
+  document.title = page.title;
   show("Live");
   return page.querySelector("script[data-address]") !== null;
 }
@@ -84,9 +86,16 @@ async function tick() {
   setTimeout(tick, Math.max(LEAST_PAUSE_MS, PAUSE_PER_FETCH_MS * tookMs));
 }
 
-button.addEventListener("click", () => {
-  paused = !paused;
-  show(paused ? "Paused" : "Live");
+// The second click may land on the next page, where another call's Approve has taken the place.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button[name=action]")) event.preventDefault();
 });
-show("Live");
-setTimeout(tick, LEAST_PAUSE_MS / 4); // soon, since an action's effect is often moments away
+
+if (address) {
+  button.addEventListener("click", () => {
+    paused = !paused;
+    show(paused ? "Paused" : "Live");
+  });
+  show("Live");
+  setTimeout(tick, LEAST_PAUSE_MS / 4); // soon, since an action's effect is often moments away
+}
