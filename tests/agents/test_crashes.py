@@ -186,10 +186,10 @@ async def test_a_worker_that_lost_its_turn_spoils_nothing_when_it_goes_on(url, h
         asyncio.current_task().uncancel()
 
     class Stalling(SessionStore):
-        async def read(self, *arguments):
+        async def _read(self, *arguments):
             if held_in == "tool" and not zombies and current_step().name == "tool:hold":
                 await stall_through_cancel()
-            return await super().read(*arguments)
+            return await super()._read(*arguments)
 
     async def answer(request):
         if held_in == "tool":

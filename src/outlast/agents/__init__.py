@@ -18,6 +18,7 @@ from outlast.agents._events import (
     ApprovalAnswered,
     ApprovalRequested,
     CustomEvent,
+    EndReason,
     InboxChanged,
     Message,
     MessageClaimed,
@@ -25,30 +26,35 @@ from outlast.agents._events import (
     ModelFailed,
     ModelRequested,
     SessionEvent,
+    Target,
     TextDiscarded,
     TextStreamed,
     ToolFinished,
+    ToolOutcome,
     ToolStarted,
     TurnEnded,
     TurnStarted,
 )
 from outlast.agents._inbox import Inbox
-from outlast.agents._log import SessionLog
+from outlast.agents._log import Followed, SessionLog
 from outlast.agents._loop import AgentLoop
 from outlast.agents._models import Models
 from outlast.agents._projections import Projection, Projections
 from outlast.agents._prompt import SystemPrompt
 from outlast.agents._registry import AgentRegistry
-from outlast.agents._rules import AgentInfo
+from outlast.agents._rules import AgentInfo, AgentStatus
 from outlast.agents._services import Services
 from outlast.agents._sessions import SessionStore
 from outlast.agents._tools import Tool, Tools, tool
 from outlast.agents.models.contract import (
     ChatMessage,
+    FinishReason,
     Model,
     ModelAnswer,
     ModelError,
+    ModelErrorReason,
     ModelRequest,
+    Role,
     ToolCall,
     ToolSchema,
     Usage,
@@ -65,11 +71,15 @@ __all__ = [
     "AgentLoop",
     "AgentNotFoundError",
     "AgentRegistry",
+    "AgentStatus",
     "Agents",
     "ApprovalAnswered",
     "ApprovalRequested",
     "ChatMessage",
     "CustomEvent",
+    "EndReason",
+    "FinishReason",
+    "Followed",
     "Inbox",
     "InboxChanged",
     "InboxError",
@@ -79,6 +89,7 @@ __all__ = [
     "ModelAnswer",
     "ModelAnswered",
     "ModelError",
+    "ModelErrorReason",
     "ModelFailed",
     "ModelRequest",
     "ModelRequested",
@@ -88,17 +99,20 @@ __all__ = [
     "Projection",
     "ProjectionError",
     "Projections",
+    "Role",
     "ServiceError",
     "Services",
     "SessionEvent",
     "SessionLog",
     "SessionStore",
     "SystemPrompt",
+    "Target",
     "TextDiscarded",
     "TextStreamed",
     "Tool",
     "ToolCall",
     "ToolFinished",
+    "ToolOutcome",
     "ToolSchema",
     "ToolStarted",
     "Tools",

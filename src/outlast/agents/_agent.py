@@ -18,7 +18,6 @@ from outlast.agents._log import SessionLog
 from outlast.agents._projections import HISTORY, PROGRESS
 from outlast.agents._prompt import Section
 from outlast.agents._rules import AgentInfo
-from outlast.agents._scopes import Undo
 from outlast.agents._services import Services
 from outlast.agents.models.contract import ChatMessage
 
@@ -28,16 +27,17 @@ class Agent:
 
     def __init__(self, services: Services, id: str) -> None:
         self.id = id
-        self.log = SessionLog(services, id)
+        self.log: SessionLog = SessionLog(services, id)
         self._inbox = LoggedInbox(services, id)
         self._services = services
-        self._undos: list[Undo] = []
+        self._undos: list[Callable[[], None]] = []
 
     def __repr__(self) -> str:
         return f"<agent {self.id}>"
 
     @property
     def inbox(self) -> Inbox:
+        """The messages that wait for a turn or a step."""
         return self._inbox
 
     # Talking
@@ -107,9 +107,11 @@ class Agent:
     # Reading
 
     async def info(self) -> AgentInfo:
+        """Its kind, its status and its latest turn."""
         return rules.info_of(self.id, (await self.log._settled())[PROGRESS])
 
     async def history(self) -> list[ChatMessage]:
+        """The whole conversation, oldest first."""
         return (await self.log._settled())[HISTORY].messages()
 
     # Approvals
@@ -133,13 +135,15 @@ class Agent:
 
     # What this agent alone has, in this process
 
-    def add_tool(self, tool: Callable[..., Any]) -> Undo:
+    def add_tool(self, tool: Callable[..., Any]) -> Callable[[], None]:
+        """Give this agent a tool, in this process. The result takes it back."""
         return self._own(self._services.tools.register(tool, agent_id=self.id))
 
-    def add_section(self, name: str, text: Section, *, order: int = 0) -> Undo:
+    def add_section(self, name: str, text: Section, *, order: int = 0) -> Callable[[], None]:
+        """Add to this agent's system prompt, in this process. The result takes it back."""
         return self._own(self._services.prompt.add(name, text, order=order, agent_id=self.id))
 
-    def listen(self, listener: Callable[[SessionEvent], object]) -> Undo:
+    def listen(self, listener: Callable[[SessionEvent], object]) -> Callable[[], None]:
         """Call a plain or async `listener(event)` after each commit of this process."""
         if not callable(listener):
             raise InvalidOptionError(f"The listener is {listener!r:.60}. Give a function.")
@@ -153,7 +157,7 @@ class Agent:
         if "agents" in self._services.mounted:
             self._services.agents._forget(self)
 
-    def _own(self, undo: Undo) -> Undo:
+    def _own(self, undo: Callable[[], None]) -> Callable[[], None]:
         self._undos.append(undo)
         self._services.agents._keep(self)
         return undo

@@ -1,12 +1,13 @@
 """`Agents`: the short way to the six services and the loop."""
 
+import builtins
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from outlast._engine.engine import Engine
+from outlast._model.backoff import Backoff
 from outlast._model.durations import Duration
 from outlast._model.errors import InvalidOptionError
-from outlast._workflow.steps import Backoff
 from outlast.agents._agent import Agent
 from outlast.agents._loop import MAX_STEPS, MODEL_ATTEMPTS, MODEL_BACKOFF, AgentLoop
 from outlast.agents._models import Models
@@ -50,7 +51,8 @@ class Agents:
             max_steps=max_steps, max_tokens=max_tokens, attempts=attempts, backoff=backoff
         )
         self.engine = engine
-        self.services = services = Services()
+        services = Services()
+        self.services: Services = services
         store, registry = SessionStore(engine), AgentRegistry(kind)
         for service in (Models(), store, Projections(), SystemPrompt(), Tools(), registry):
             service(services)
@@ -71,7 +73,7 @@ class Agents:
         """An agent that exists. Raises `AgentNotFoundError`."""
         return await self.services.agents.get(id)
 
-    async def list(self, *, limit: int = 100, after: str | None = None) -> list[AgentInfo]:
+    async def list(self, *, limit: int = 100, after: str | None = None) -> builtins.list[AgentInfo]:
         """Agents of every kind, by id. For the next page, give the last id as `after`."""
         return await self.services.agents.list(limit=limit, after=after)
 

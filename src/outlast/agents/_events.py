@@ -48,7 +48,7 @@ def check_text(text: str, what: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class SessionEvent:
-    """`number` counts from 1 without gaps, and `at` is in Unix seconds."""
+    """An entry in a log. `number` counts from 1 without gaps, and `at` is in Unix seconds."""
 
     number: int = 0
     at: float = 0.0
@@ -56,6 +56,8 @@ class SessionEvent:
 
 @dataclass(frozen=True, kw_only=True)
 class AgentCreated(SessionEvent):
+    """The first event of a conversation."""
+
     kind: str  # the name of the loop that serves it
 
 
@@ -82,13 +84,15 @@ class InboxChanged(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class TurnStarted(SessionEvent):
+    """A turn has been given its run. Turns count from 1."""
+
     turn: int
     run_id: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class MessageClaimed(SessionEvent):
-    """It has left the inbox and entered the history."""
+    """A message has left the inbox and entered the history."""
 
     turn: int
     target: Target
@@ -97,12 +101,16 @@ class MessageClaimed(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequested(SessionEvent):
+    """One attempt at a step's request has begun."""
+
     turn: int
     step: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFailed(SessionEvent):
+    """That attempt failed."""
+
     turn: int
     step: int
     reason: ModelErrorReason
@@ -112,6 +120,8 @@ class ModelFailed(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelAnswered(SessionEvent):
+    """The model's answer has entered the history."""
+
     turn: int
     step: int
     text: str
@@ -123,7 +133,7 @@ class ModelAnswered(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalRequested(SessionEvent):
-    """`id` is the call's "turn.step.place", and `arguments` is JSON."""
+    """A call waits for a person. `id` is its "turn.step.place", and `arguments` is JSON."""
 
     id: str
     tool: str
@@ -132,6 +142,8 @@ class ApprovalRequested(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalAnswered(SessionEvent):
+    """A person approved or denied the call of that `id`."""
+
     id: str
     approved: bool
     reason: str = ""
@@ -139,12 +151,16 @@ class ApprovalAnswered(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolStarted(SessionEvent):
+    """The call of that `id` is about to run."""
+
     id: str
     tool: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolFinished(SessionEvent):
+    """The call of that `id` has its one result. `text` is what the model is shown."""
+
     id: str
     tool: str
     outcome: ToolOutcome
@@ -153,6 +169,8 @@ class ToolFinished(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class TurnEnded(SessionEvent):
+    """The turn is over, and each of its calls has a result."""
+
     turn: int
     reason: EndReason
     detail: str = ""
@@ -160,6 +178,8 @@ class TurnEnded(SessionEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class CustomEvent(SessionEvent):
+    """An event of your own, from `SessionLog.append`."""
+
     name: str
     data: Any = None
 

@@ -28,12 +28,15 @@ class Inbox(ABC):
         """Make all of its changes or none."""
 
     async def pending(self, target: Target) -> list[Message]:
+        """The messages in that queue, in the order in which they will be claimed."""
         return list((await self._queues()).pending[check_target(target)])
 
     async def append(self, target: Target, message: Message) -> None:
+        """Add a message at the end of that queue."""
         await self.splice(target, MAX_PENDING, 0, [message])
 
     async def prepend(self, target: Target, message: Message) -> None:
+        """Add a message at the front of that queue."""
         await self.splice(target, 0, 0, [message])
 
     async def splice(
@@ -70,6 +73,8 @@ class Inbox(ABC):
         return await self._swap(id, ())
 
     async def clear(self) -> None:
+        """Empty both queues, the step queue first."""
+
         def plan(queues: Queues) -> tuple[list[InboxChanged], None]:
             return [c for each in TARGETS for c in _splicing(each, 0, queues.pending[each])], None
 

@@ -31,6 +31,8 @@ _ENDS_A_REQUEST = (events.ModelRequested, events.ModelFailed, events.TurnEnded, 
 
 
 class SessionLog:
+    """One agent's events, as `agent.log` has them."""
+
     def __init__(self, services: Services, agent_id: str) -> None:
         self._services = services
         self._agent_id = agent_id
@@ -42,7 +44,7 @@ class SessionLog:
             check_count(limit, "limit")
         found: list[SessionEvent] = []
         while size := PAGE if limit is None else min(PAGE, limit - len(found)):
-            page = await self._services.sessions.read(self._agent_id, after, size)
+            page = await self._services.sessions._read(self._agent_id, after, size)
             found += page
             if len(page) < size:
                 break
@@ -50,11 +52,12 @@ class SessionLog:
         return found
 
     async def last_number(self) -> int:
+        """The number of the latest event, from which to `follow`."""
         return (await self._snapshot()).number
 
     async def project(self, projection: Projection[State]) -> State:
         """The state of a registered projection."""
-        if projection not in self._services.projections.all():
+        if projection not in self._services.projections._all():
             raise InvalidOptionError(
                 f"The projection {getattr(projection, 'name', projection)!r:.60} is not "
                 "registered. Give it to services.projections.register(...) first."
@@ -107,7 +110,7 @@ class SessionLog:
 
     async def _page_after(self, number: int) -> list[SessionEvent]:
         try:
-            return await self._services.sessions.read(self._agent_id, number)
+            return await self._services.sessions._read(self._agent_id, number)
         except StoreUnavailableError:
             return []  # the next look may outlast it
 

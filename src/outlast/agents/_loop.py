@@ -3,9 +3,10 @@
 from functools import partial
 
 from outlast._engine import topics
+from outlast._model.backoff import Backoff
 from outlast._model.durations import Duration
 from outlast._model.limits import check_count
-from outlast._workflow.steps import Backoff, step_policy
+from outlast._workflow.steps import step_policy
 from outlast.agents import _rules as rules
 from outlast.agents._errors import ServiceError
 from outlast.agents._events import Message, Target
@@ -28,7 +29,7 @@ class AgentLoop(Service):
     A request that fails for a passing reason is tried `attempts` times in all.
     """
 
-    place = "loop"
+    _place = "loop"
 
     def __init__(
         self,

@@ -1,14 +1,18 @@
 """The service that says which model answers an agent."""
 
+from collections.abc import Callable
+
 from outlast._model.errors import InvalidOptionError
 from outlast.agents._errors import ServiceError
-from outlast.agents._scopes import Scoped, Undo
+from outlast.agents._scopes import Scoped
 from outlast.agents._services import Service, Services
 from outlast.agents.models.contract import Model
 
 
 class Models(Service):
-    place = "models"
+    """The service that says which model answers an agent. It closes them as it unwinds."""
+
+    _place = "models"
 
     def __init__(self) -> None:
         self._models: Scoped[Model] = Scoped("model")
@@ -18,7 +22,7 @@ class Models(Service):
         super().__call__(services)
         services.on_exit(self._close)
 
-    def register(self, model: Model, *, agent_id: str | None = None) -> Undo:
+    def register(self, model: Model, *, agent_id: str | None = None) -> Callable[[], None]:
         """The latest answers, and an agent's own goes before a shared one."""
         if not isinstance(model, Model):  # not shown: it could be a key
             raise InvalidOptionError(
@@ -28,6 +32,7 @@ class Models(Service):
         return self._models.add(object(), model, agent_id)
 
     def model_for(self, agent_id: str) -> Model:
+        """The model for that agent's next request. Override it to choose another."""
         if not (models := self._models.of(agent_id)):
             raise ServiceError("No model is registered. Call services.models.register(model).")
         return models[-1]

@@ -9,7 +9,7 @@ from outlast._model.refusals import one_line
 from outlast.agents import _folds as folds
 from outlast.agents._errors import ProjectionError
 from outlast.agents._events import AgentDeleted, SessionEvent
-from outlast.agents._scopes import Scoped, Undo
+from outlast.agents._scopes import Scoped
 from outlast.agents._services import Service
 from outlast.agents.models.contract import ChatMessage
 
@@ -82,14 +82,16 @@ class Snapshot:
 
 
 class Projections(Service):
-    place = "projections"
+    """The service that has the folds over each log, and says what the model is shown."""
+
+    _place = "projections"
 
     def __init__(self) -> None:
         self._projections: Scoped[Projection[Any]] = Scoped("projection")
         for each in (INBOX, HISTORY, PROGRESS):
             self.register(each)
 
-    def register(self, projection: Projection[Any]) -> Undo:
+    def register(self, projection: Projection[Any]) -> Callable[[], None]:
         """At any time: it is folded over what the logs already hold."""
         if not isinstance(projection, Projection) or not callable(projection.apply):
             raise InvalidOptionError(
@@ -97,9 +99,9 @@ class Projections(Service):
             )
         return self._projections.add(projection.name, projection, None)
 
-    def all(self) -> list[Projection[Any]]:
+    def _all(self) -> list[Projection[Any]]:
         return self._projections.of(None)
 
     def shown_to_model(self, history: list[ChatMessage]) -> list[ChatMessage]:
-        """Override it to shorten a long conversation."""
+        """The messages of the next request. Override it to shorten a long conversation."""
         return history

@@ -6,19 +6,23 @@ from typing import TypeAlias
 
 from outlast._model.errors import InvalidOptionError
 from outlast._model.limits import check_name
-from outlast.agents._scopes import Scoped, Undo
+from outlast.agents._scopes import Scoped
 from outlast.agents._services import Service
 
 Section: TypeAlias = str | Callable[[str], str | Awaitable[str]]
 
 
 class SystemPrompt(Service):
-    place = "prompt"
+    """The service that puts the system prompt together from named sections."""
+
+    _place = "prompt"
 
     def __init__(self) -> None:
         self._sections: Scoped[tuple[int, str, Section]] = Scoped("prompt section")
 
-    def add(self, name: str, text: Section, *, order: int = 0, agent_id: str | None = None) -> Undo:
+    def add(
+        self, name: str, text: Section, *, order: int = 0, agent_id: str | None = None
+    ) -> Callable[[], None]:
         """`text` may be a function of the agent's id, which is called for each request."""
         if not (isinstance(text, str) or callable(text)) or type(order) is not int:
             raise InvalidOptionError(
@@ -28,7 +32,7 @@ class SystemPrompt(Service):
         return self._sections.add(check_name(name, "section name"), (order, name, text), agent_id)
 
     async def render(self, agent_id: str) -> str:
-        """By `order` and then as they were added, without the empty ones."""
+        """The agent's prompt: its sections by `order` and then as added, without the empty ones."""
         parts = []
         for _, name, section in sorted(self._sections.of(agent_id), key=lambda each: each[0]):
             text = section if isinstance(section, str) else section(agent_id)

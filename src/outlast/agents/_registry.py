@@ -1,5 +1,6 @@
 """The agent registry: the agents in the database, and this process's handles on them."""
 
+import builtins
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from outlast.agents._agent import Agent
 from outlast.agents._commit import INDEX_TOPIC
 from outlast.agents._projections import PROGRESS
 from outlast.agents._rules import AgentInfo
-from outlast.agents._scopes import Scoped, Undo
+from outlast.agents._scopes import Scoped
 from outlast.agents._services import Service, Services
 from outlast.stores import notes
 
@@ -29,10 +30,10 @@ _SETUPS_KEPT = 1_000
 class AgentRegistry(Service):
     """An agent that is created here is served, from then on, by the loops of this `kind`."""
 
-    place = "agents"
+    _place = "agents"
 
     def __init__(self, kind: str = "agent") -> None:
-        self.kind = _check_id(kind, "kind")
+        self.kind: str = _check_id(kind, "kind")
         self._setups: Scoped[Callable[[Agent], object]] = Scoped("setup")
         self._handles: WeakValueDictionary[str, Agent] = WeakValueDictionary()
         self._kept: dict[Agent, None] = {}  # those that have something to unwind
@@ -44,7 +45,7 @@ class AgentRegistry(Service):
         super().__call__(services)
         services.on_exit(self._close)
 
-    def on_open(self, setup: Callable[[Agent], object]) -> Undo:
+    def on_open(self, setup: Callable[[Agent], object]) -> Callable[[], None]:
         """Call `setup(agent)` when this process first meets an agent, in a recovered turn too."""
         if not callable(setup) or is_async(setup):
             raise InvalidOptionError(f"The setup is {setup!r:.60}. Give a plain def setup(agent).")
@@ -76,7 +77,7 @@ class AgentRegistry(Service):
         await topics.delete_ended(await sessions._facilities(), tag, f"{tag}:")
         return existed
 
-    async def list(self, *, limit: int = 100, after: str | None = None) -> list[AgentInfo]:
+    async def list(self, *, limit: int = 100, after: str | None = None) -> builtins.list[AgentInfo]:
         """Agents of every kind, by id. For the next page, give the last id as `after`."""
         check_count(limit, "limit", _MAX_LISTED)
         start = "" if after is None else notes.after(_check_id(after, "agent id"))

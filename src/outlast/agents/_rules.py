@@ -33,6 +33,8 @@ _CANCEL_ID = "cancel:agent"
 
 @dataclass(frozen=True)
 class AgentInfo:
+    """Where an agent stands. `created_at` is in Unix seconds."""
+
     id: str
     kind: str
     status: AgentStatus

@@ -1,13 +1,11 @@
 """Things that are registered for all agents or for one, and taken away again."""
 
 from collections.abc import Callable
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 from outlast._model.errors import InvalidOptionError
 
 T = TypeVar("T")
-
-Undo: TypeAlias = Callable[[], None]
 
 
 class Scoped(Generic[T]):
@@ -17,7 +15,7 @@ class Scoped(Generic[T]):
         self._what = what
         self._entries: dict[str | None, dict[object, T]] = {}
 
-    def add(self, name: object, value: T, agent_id: str | None) -> Undo:
+    def add(self, name: object, value: T, agent_id: str | None) -> Callable[[], None]:
         entries = self._entries.setdefault(agent_id, {})
         if name in entries:
             raise InvalidOptionError(

@@ -23,7 +23,7 @@ Plugin: TypeAlias = Callable[["Services"], object]
 class Service:
     """A plugin that takes one of the named places. Mount a subclass to replace it."""
 
-    place: ClassVar[str]
+    _place: ClassVar[str]
     services: "Services"
 
     def __call__(self, services: "Services") -> None:
@@ -32,7 +32,7 @@ class Service:
 
 
 class Services:
-    """Use it as `async with Services() as services`."""
+    """Owns what is mounted, and unwinds it in reverse. Use it with `async with`."""
 
     def __init__(self) -> None:
         self._places: dict[str, Service] = {}
@@ -79,30 +79,37 @@ class Services:
 
     @property
     def models(self) -> "Models":
+        """The mounted `Models`. Raises `ServiceError` if there is none."""
         return cast("Models", self._at("models", "Models()"))
 
     @property
     def sessions(self) -> "SessionStore":
+        """The mounted `SessionStore`. Raises `ServiceError` if there is none."""
         return cast("SessionStore", self._at("sessions", "SessionStore(engine)"))
 
     @property
     def projections(self) -> "Projections":
+        """The mounted `Projections`. Raises `ServiceError` if there is none."""
         return cast("Projections", self._at("projections", "Projections()"))
 
     @property
     def prompt(self) -> "SystemPrompt":
+        """The mounted `SystemPrompt`. Raises `ServiceError` if there is none."""
         return cast("SystemPrompt", self._at("prompt", "SystemPrompt()"))
 
     @property
     def tools(self) -> "Tools":
+        """The mounted `Tools`. Raises `ServiceError` if there is none."""
         return cast("Tools", self._at("tools", "Tools()"))
 
     @property
     def agents(self) -> "AgentRegistry":
+        """The mounted `AgentRegistry`. Raises `ServiceError` if there is none."""
         return cast("AgentRegistry", self._at("agents", "AgentRegistry()"))
 
     @property
     def loop(self) -> "AgentLoop":
+        """The mounted `AgentLoop`. Raises `ServiceError` if there is none."""
         return cast("AgentLoop", self._at("loop", "AgentLoop()"))
 
     def _at(self, place: str, example: str) -> Any:
@@ -112,13 +119,13 @@ class Services:
         return self._places[place]
 
     def _provide(self, service: Service) -> None:
-        if service.place in self._places:
+        if service._place in self._places:
             raise ServiceError(
-                f'The service "{service.place}" is mounted already. To replace it, mount yours '
+                f'The service "{service._place}" is mounted already. To replace it, mount yours '
                 "and not the other."
             )
-        self.on_exit(lambda: self._places.pop(service.place))
-        self._places[service.place] = service
+        self.on_exit(lambda: self._places.pop(service._place))
+        self._places[service._place] = service
 
     def _require_open(self) -> None:
         if self._is_closed:

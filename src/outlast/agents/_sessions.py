@@ -17,7 +17,7 @@ from outlast._model.errors import EngineClosedError, InvalidOptionError
 from outlast.agents._commit import PAGE, Commit, LogEdit, Written, decoded, events_after, topic_of
 from outlast.agents._events import SessionEvent
 from outlast.agents._projections import HISTORY, PROGRESS, Snapshot
-from outlast.agents._scopes import Scoped, Undo
+from outlast.agents._scopes import Scoped
 from outlast.agents._services import Service
 from outlast.stores.contract import Edit, Edited
 
@@ -58,7 +58,9 @@ def _chars_in(snapshot: Snapshot) -> int:
 
 
 class SessionStore(Service):
-    place = "sessions"
+    """The service that keeps each agent's log in the database of `engine`."""
+
+    _place = "sessions"
 
     def __init__(self, engine: Engine) -> None:
         if not isinstance(engine, Engine):  # not shown: a URL may hold a password
@@ -67,7 +69,7 @@ class SessionStore(Service):
         self._listeners: Scoped[Listener] = Scoped("listener")
         self._memories: WeakKeyDictionary[Facilities, _Memory] = WeakKeyDictionary()
 
-    def listen(self, listener: Listener, *, agent_id: str | None = None) -> Undo:
+    def listen(self, listener: Listener, *, agent_id: str | None = None) -> Callable[[], None]:
         """Call a plain or async `listener(agent_id, event)` after each commit of this process."""
         if not callable(listener):
             raise InvalidOptionError(f"The listener is {listener!r:.60}. Give a function.")
@@ -95,7 +97,7 @@ class SessionStore(Service):
 
     # Reading
 
-    async def read(self, agent_id: str, after: int = 0, limit: int = PAGE) -> list[SessionEvent]:
+    async def _read(self, agent_id: str, after: int = 0, limit: int = PAGE) -> list[SessionEvent]:
         notes = await self._notes(topic_of(agent_id), *events_after(after), limit)
         return [event for event, _ in decoded(agent_id, after, notes)]
 
@@ -104,13 +106,13 @@ class SessionStore(Service):
         facilities = await self._facilities()
         snapshot = self._remembered(facilities, agent_id)
         while True:
-            snapshot = snapshot.after(page := await self.read(agent_id, snapshot.number))
+            snapshot = snapshot.after(page := await self._read(agent_id, snapshot.number))
             if len(page) < PAGE:
                 self._memory(facilities).keep(snapshot)
                 return snapshot
 
     def _remembered(self, facilities: Facilities, agent_id: str) -> Snapshot:
-        wanted = self.services.projections.all()
+        wanted = self.services.projections._all()
         known = self._memory(facilities).snapshots.get(agent_id)
         if known is None or any(each not in known.states for each in wanted):
             return Snapshot(agent_id, 0, {each: each.initial for each in wanted})

@@ -14,7 +14,7 @@ from outlast._model.annotations import Unresolved, annotation_of
 from outlast._model.durations import Duration, optional_seconds
 from outlast._model.errors import InvalidOptionError
 from outlast._model.refusals import one_line
-from outlast.agents._scopes import Scoped, Undo
+from outlast.agents._scopes import Scoped
 from outlast.agents._services import Service
 from outlast.agents.models.contract import ToolSchema
 
@@ -61,7 +61,7 @@ class Tool(Generic[P, R]):
         self.needs_approval = needs_approval
         self.idempotent = idempotent
         self.parallel = parallel
-        self.timeout_s = optional_seconds(timeout, f'timeout of tool "{self.name}"')
+        self.timeout_s: float | None = optional_seconds(timeout, f'timeout of tool "{self.name}"')
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -86,6 +86,7 @@ class Tool(Generic[P, R]):
 
     @functools.cached_property
     def schema(self) -> ToolSchema:
+        """What the model is told of it."""
         documented = self.function
         while isinstance(documented, functools.partial):
             documented = documented.func
@@ -162,15 +163,20 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
 
 class Tools(Service):
-    place = "tools"
+    """The service that says which tools an agent has."""
+
+    _place = "tools"
 
     def __init__(self) -> None:
         self._tools: Scoped[Tool[..., Any]] = Scoped("tool")
 
-    def register(self, function: Callable[..., Any], *, agent_id: str | None = None) -> Undo:
+    def register(
+        self, function: Callable[..., Any], *, agent_id: str | None = None
+    ) -> Callable[[], None]:
         """A bare function counts as a tool with no options."""
         added = function if isinstance(function, Tool) else Tool(function)
         return self._tools.add(added.schema.name, added, agent_id)
 
     def tools_for(self, agent_id: str) -> list[Tool[..., Any]]:
+        """The shared tools and that agent's own. Override it to offer others."""
         return self._tools.of(agent_id)

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from outlast.testing._stubs import fail_once, fail_times
     from outlast.testing._test_engine import create_test_engine
     from outlast.testing._transport_kit import assert_transport_conformance
-    from outlast.testing._verbs import TestEngine
+    from outlast.testing._verbs import RemoteWorkers, TestEngine
     from outlast.testing.resuming import Resumable, ResumeWarning
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "MutableClock",
     "PowerCutReport",
     "RecordedModel",
+    "RemoteWorkers",
     "Resumable",
     "ResumeWarning",
     "ScriptedModel",
@@ -86,6 +87,7 @@ _HOMES = {
     "MutableClock": "._clock",
     "PowerCutReport": "._power",
     "RecordedModel": "._agents.recording",
+    "RemoteWorkers": "._verbs",
     "Resumable": ".resuming",
     "ResumeWarning": ".resuming",
     "ScriptedModel": "._agents.scripted",

@@ -26,6 +26,7 @@ _MAX_SHOWN_CHARS = 2_000
 async def assert_run_status(
     store: StateStore, id: str, status: Status | str, *, namespace: str = "default"
 ) -> None:
+    """The run has this status."""
     if status not in list(Status):
         raise InvalidOptionError(f"status is {status!r:.60}. Give one of: {', '.join(Status)}.")
     run = (await _load(store, namespace, id)).run

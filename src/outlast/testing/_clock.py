@@ -16,6 +16,7 @@ class MutableClock:
         self._now = _seconds_of(start)
 
     def now(self) -> float:
+        """The time, in Unix seconds."""
         return self._now
 
     def set(self, when: float | datetime) -> None:
@@ -23,6 +24,7 @@ class MutableClock:
         self._now = _seconds_of(when)
 
     def advance(self, duration: Duration) -> None:
+        """Go forward. Timers fire at the test engine's next call."""
         self.set(self.now() + to_seconds(duration))
 
     def __repr__(self) -> str:

@@ -37,7 +37,7 @@ async def capture_history(engine: Engine, id: str) -> RunHistory | None:
 
 
 async def assert_replayable(
-    wf: AnyWorkflow | Iterable[AnyWorkflow],
+    workflow: AnyWorkflow | Iterable[AnyWorkflow],
     history: RunHistory,
     *,
     factory: Factory | None = None,
@@ -49,8 +49,8 @@ async def assert_replayable(
     `factory` and `name` are those of `Engine.register`.
     """
     _require_whole(history)
-    if callable(wf):
-        definition = definition_of(wf, name=name, factory=factory)
+    if callable(workflow):
+        definition = definition_of(workflow, name=name, factory=factory)
         if definition.name != history.workflow:
             raise HistoryError(
                 f'The history of run "{history.run_id}" is of another workflow: '
@@ -58,7 +58,7 @@ async def assert_replayable(
                 f'name="{history.workflow}" if this one is registered under that name.'
             )
     else:
-        definition = _serving(wf, history, factory)
+        definition = _serving(workflow, history, factory)
     try:
         await _replay(seeing_through_mocks(await _built(definition)), history)
     except Fault as fault:

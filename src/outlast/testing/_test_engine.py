@@ -53,7 +53,7 @@ def create_test_engine(
     namespace: str = "default",
     patience: Duration = 30,
     check_replay: bool = True,
-) -> "SoloTestEngine":
+) -> TestEngine:
     """The production engine on a virtual clock. Use it as `async with create_test_engine() as t`.
 
     `store` is a URL or a path; or a function that builds a store on the `now` function that it is

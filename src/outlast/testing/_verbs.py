@@ -22,6 +22,8 @@ Out = TypeVar("Out")
 
 
 class RemoteWorkers(Protocol):
+    """`t.transport`, which stands in for the workers that serve remote steps."""
+
     def handle(self, name: str, handler: Handler) -> None:
         """Serve the remote steps of that name with a sync or async function of the input."""
 

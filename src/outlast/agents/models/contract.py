@@ -44,6 +44,8 @@ class ChatMessage:
 
 @dataclass(frozen=True)
 class ToolSchema:
+    """A tool, as a model is told of it."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]  # JSON Schema
@@ -51,6 +53,8 @@ class ToolSchema:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest:
+    """All that a model is shown for one answer."""
+
     system: str
     messages: Sequence[ChatMessage]
     tools: Sequence[ToolSchema] = ()
@@ -58,12 +62,16 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens of one request, as its server counted them."""
+
     input_tokens: int = 0
     output_tokens: int = 0
 
 
 @dataclass(frozen=True)
 class ModelAnswer:
+    """A model's whole answer to one request."""
+
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage | None = None  # None if the server did not say
@@ -91,6 +99,8 @@ class ModelError(OutlastError):
 
 
 class Model(ABC):
+    """What answers an agent. Subclass it, with a `name` and `complete`."""
+
     name: str
 
     @abstractmethod

@@ -15,9 +15,9 @@ from outlast.agents import (
     Services,
     SessionStore,
     SystemPrompt,
+    Target,
     Tools,
 )
-from outlast.agents._events import Target
 from outlast.agents._services import Service
 from outlast.testing._test_engine import create_test_engine
 
@@ -30,13 +30,13 @@ async def mount_agent_loop_test_dependencies(
     There is no model and no loop. Logs go to `engine`, or else to a test engine in memory. Each
     service in `replace` is mounted in the place of its kind.
     """
-    own = {getattr(each, "place", None): each for each in replace}
+    own = {getattr(each, "_place", None): each for each in replace}
     if not own.keys() <= {"models", "sessions", "projections", "prompt", "tools", "agents"}:
         raise InvalidOptionError(f"replace is {replace!r:.80}. Give only some of the six services.")
     await services.mount(own.get("models") or Models())
     await services.mount(own.get("sessions") or SessionStore(engine or await _engine_for(services)))
     for service in (Projections(), SystemPrompt(), Tools(), AgentRegistry()):
-        await services.mount(own.get(service.place, service))
+        await services.mount(own.get(service._place, service))
 
 
 async def _engine_for(services: Services) -> Engine:
@@ -46,6 +46,8 @@ async def _engine_for(services: Services) -> Engine:
 
 
 class AgentLoopHarness:
+    """What `mount_agent_loop_test_harness` gives: real agents, on the production loop."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._agents: dict[str, Agent] = {}
