@@ -1,12 +1,18 @@
-"""The `outlast_engine` fixture. Every pytest run loads this, so it imports the kit only on use."""
+"""The `outlast_engine` fixture, and pytest's captured output as a search for faults needs it.
+
+Every pytest run loads this, so it imports the kit only on use.
+"""
 
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import io
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
+
+from outlast.testing._captured import capturing
 
 if TYPE_CHECKING:
     from outlast.testing._test_engine import SoloTestEngine
@@ -28,7 +34,7 @@ def outlast_engine(
     from outlast.testing import create_test_engine
 
     options = dict(outlast_options)
-    t = create_test_engine(*options.pop("workflows", ()), **options)
+    t = cast("SoloTestEngine", create_test_engine(*options.pop("workflows", ()), **options))
     item, test = request.node, getattr(request.node, "obj", None)
     if "anyio_backend" in request.fixturenames:
         backend = request.getfixturevalue("anyio_backend")
@@ -65,3 +71,30 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         runner.run(test(**{name: pyfuncitem.funcargs[name] for name in wanted}))
     return True
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    with capturing(_Capture(item)):
+        yield
+
+
+class _Capture:
+    """It leaves the streams in place, so that `capsys`, `caplog`, `-s` and a debugger work."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+
+    def keep(self) -> None:
+        for name, text in self._drained():
+            self._item.add_report_section("call", name, text)
+
+    def take(self) -> str:
+        return "\n".join(text.removesuffix("\n") for _, text in self._drained() if text)
+
+    def _drained(self) -> Iterator[tuple[str, str]]:
+        plugins = self._item.config.pluginmanager  # either of the two can be turned off
+        if (streams := plugins.get_plugin("capturemanager")) is not None:
+            yield from zip(("stdout", "stderr"), streams.read_global_capture(), strict=True)
+        if handler := getattr(plugins.get_plugin("logging-plugin"), "report_handler", None):
+            yield "log", handler.setStream(io.StringIO()).getvalue().strip()

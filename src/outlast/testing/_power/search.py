@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from outlast._model.durations import Duration, format_seconds, to_seconds
 from outlast._model.errors import InvalidOptionError
+from outlast.testing import _captured
 from outlast.testing._failure import SimulationFailure
 from outlast.testing._power.cuts import FEWEST_STATES, choose, shrink
 from outlast.testing._power.disk import Cut, Disk
@@ -98,6 +99,7 @@ class _Search:
         self._disk = Disk(history.root)
         self._acked: list[str] = []
         self._verdicts: dict[tuple[bytes, int], BaseException | None] = {}
+        self._printed: dict[int, str] = {}  # by the id of a check's error
 
     def run(self, states_per_point: int) -> PowerCutReport:
         events, rng = self._history.events, random.Random(self._seed)
@@ -128,7 +130,11 @@ class _Search:
             directory = self._origin.with_name(f"cut-{len(self._verdicts)}")
             directory.mkdir()
             build(image, directory, self._origin)
-            self._verdicts[state] = self._run_check(directory)
+            _captured.begin_round()
+            error = self._verdicts[state] = self._run_check(directory)
+            printed = _captured.end_round()
+            if error is not None:
+                self._printed[id(error)] = printed
             remove(directory)
         return self._verdicts[state]
 
@@ -158,6 +164,7 @@ class _Search:
         )
         failure = SimulationFailure(str(story))
         failure.__cause__ = error
+        _captured.add_to(failure, self._printed[id(error)])
         return failure
 
 

@@ -8,9 +8,10 @@ import random
 import threading
 from collections.abc import Iterator
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from outlast.testing import _captured
 from outlast.testing._patience import Patience, Watch
 from outlast.testing._reports import TIMELINES_SHOWN, most_telling, timeline_of
 from outlast.testing._simulation.audit import BrokenGuarantee
@@ -42,6 +43,7 @@ class Played:
     histories: int
     timelines: list[str]  # if it failed
     ran_out_of_time: bool
+    printed: str = ""
 
     @property
     def faults(self) -> list[Fault]:
@@ -81,11 +83,12 @@ class Stage:
         cluster = Cluster(self.setup, layout, seed, plan)
         cluster.notes_every_site = is_first
         self._patience.ran_out = False
+        _captured.begin_round()
         played = _Round(cluster, self._patience, is_first).play()
         self._interruptions.raise_again()
         if type(played.error).__name__ in _NOT_FAILURES and played.error is not None:
             raise played.error
-        return played
+        return replace(played, printed=_captured.end_round())
 
 
 class _Round:

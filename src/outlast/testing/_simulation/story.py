@@ -13,6 +13,7 @@ from outlast._model.status import TERMINAL
 from outlast._model.timeline import entry_text
 from outlast._workflow.sites import format_site
 from outlast.stores.contract import Advance, Cancel, Edit, Restart, Send, Start, Write
+from outlast.testing import _captured
 from outlast.testing._failure import SimulationFailure
 from outlast.testing._frames import is_users
 from outlast.testing._simulation.audit import BrokenGuarantee
@@ -36,6 +37,7 @@ def failure_of(played: Played, lines: Sequence[str]) -> SimulationFailure:
     failure.__cause__ = played.error
     for timeline in played.timelines:
         failure.add_note(timeline)
+    _captured.add_to(failure, played.printed)
     return failure
 
 
