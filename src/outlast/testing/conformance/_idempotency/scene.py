@@ -35,12 +35,15 @@ class Hooks:
         raise SkipTest(f"{type(self).__name__} does not define cut_connections(self, store).")
 
     def create_effects(self, connection: Any) -> None:
+        """Make the empty place where the kit's handlers write. By default, a table."""
         connection.execute("CREATE TABLE outlast_kit_effects (number integer)")
 
     def add_effect(self, connection: Any, number: int) -> None:
+        """Write `number` there, in the transaction of `connection`."""
         connection.execute(f"INSERT INTO outlast_kit_effects VALUES ({number:d})")
 
     def list_effects(self, connection: Any) -> list[int]:
+        """The numbers that have been written there."""
         return [row[0] for row in connection.execute("SELECT number FROM outlast_kit_effects")]
 
     def ways_to_end(self) -> list[Callable[[Any], object]]:
