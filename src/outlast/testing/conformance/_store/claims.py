@@ -183,6 +183,8 @@ class ClaimCases:
         assert s.due() == ["asleep"]
         assert s.claim(holding=["running", "parent"], limit=0).lost == []
         assert s.write(advance(s.run("running"), page="2", page_number=1)) == [Verdict.APPLIED]
+        s.write(begun("traced", trace="own"))
+        assert s.run("traced").ties.trace == "own"
 
     @case
     @staticmethod

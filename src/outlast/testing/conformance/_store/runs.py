@@ -101,6 +101,10 @@ class RunCases:
         assert (run.status, run.version, run.detail) == (Status.SUSPENDED, "2", "waits")
         assert (run.created_at, run.updated_at) == (began, s.clock.now())
         assert (run.has_mail, run.has_journal) == (True, True)
+        run = s.own("traced", origin="caller")
+        assert (run.ties.origin, run.ties.trace) == ("caller", None)
+        s.write(advance(run, summary=summary, trace="own"))
+        assert (s.run("traced").ties.origin, s.run("traced").ties.trace) == (None, "own")
 
     @case
     @staticmethod
@@ -188,13 +192,15 @@ class RunCases:
     @staticmethod
     def test_a_next_journal_replaces_the_old(s: Bench) -> None:
         answer, *kept = Letter("event:1", ""), Letter("signal:1", ""), Letter("event:2", "unread")
-        run = s.own("x", pages=["0", "1"], letters=[answer, *kept])
+        run = s.own("x", pages=["0"], letters=[answer, *kept])
+        s.write(advance(run, page="1", page_number=1, trace="own"))
         s.write(advance(run, mail_consumed=2))
         pending, now = Summary(Status.PENDING, "1"), Release(s.clock.now(), 1)
         s.write(
             advance(run, page="2", page_number=2, summary=pending, release=now, next_journal=["n"])
         )
         run = s.take("x")
+        assert (run.ties.origin, run.ties.trace) == ("own", None)
         s.write(advance(run, page="o", page_number=1))
         assert (s.load("x").pages, s.mail("x"), run.ties.generation) == (["n", "o"], ["unread"], 2)
         assert s.edit(lambda desk: [desk.has_received("x", each.id) for each in kept]) == [True] * 2

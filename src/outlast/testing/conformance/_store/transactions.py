@@ -119,12 +119,14 @@ class TransactionCases:
         orders, connection = _Orders(s), _connect(s)
         for n, finish in enumerate((connection.rollback, connection.commit)):
             new = start("x", input=str(n), tags=("t",), letters=[Letter("1", "hello")])
+            new.origin = "caller"
             assert s.store.insert(connection, HERE, new) is APPLIED
             orders.add(connection, n)
             assert s.store.load(HERE, "x") is None
             finish()
         (run,) = s.claim("b").runs
         assert (orders.rows(), run.input, run.tags, s.mail("x")) == ([1], "1", ("t",), ["hello"])
+        assert run.ties.origin == "caller"
 
     @case
     @staticmethod
