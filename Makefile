@@ -2,8 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+UV := $(BIN)/python -m tests.packaging.installer --quiet
+LOWEST := .venv-lowest
+PYTEST := -m pytest -n auto --maxschedchunk=40
 
-.PHONY: demo test lint mypy ruff layers bytecode collect reference bench soak real-model
+.PHONY: demo test lowest lint mypy ruff layers bytecode collect reference bench soak real-model
 
 demo: .venv/core.stamp
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -13,7 +16,13 @@ demo: .venv/core.stamp
 unexport PYTHONDONTWRITEBYTECODE
 
 test: bytecode
-	$(BIN)/python -m pytest -n auto --maxschedchunk=40 $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+# The same, with each dependency at the lowest version that pyproject.toml allows. One case does
+# not apply there: before 2.14, pydantic itself masks no field of a NamedTuple.
+lowest: bytecode $(LOWEST)/stamp
+	$(LOWEST)/bin/python $(PYTEST) $(ARGS) \
+		--deselect 'tests/model/test_masking.py::test_a_masked_value_is_refused[Pair-'
 
 # `make -j lint` runs these side by side.
 lint: mypy ruff layers
@@ -32,8 +41,8 @@ bytecode: .venv/dev.stamp
 	$(BIN)/python -m compileall -q src
 
 # pytest compiles the tests as it collects them. After this, its workers need not each do so.
-collect: bytecode
-	$(BIN)/python -m pytest --collect-only -qq
+collect: bytecode $(LOWEST)/stamp
+	$(LOWEST)/bin/python -m pytest --collect-only -qq
 
 bench: bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -46,6 +55,7 @@ soak: bytecode
 
 reference: .venv/dev.stamp
 	$(BIN)/python -m tests.support.reference
+	$(BIN)/python -m tests.support.pins
 
 real-model: .venv/dev.stamp
 	$(BIN)/python -m tests.agents.models.real_server $(ARGS)
@@ -64,6 +74,17 @@ real-model: .venv/dev.stamp
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/dev.stamp: pyproject.toml .venv/venv.stamp
-	$(INSTALL) --editable '.[dev]'
+.venv/uv.stamp: .venv/venv.stamp
+	$(INSTALL) 'uv>=0.8'
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml .venv/uv.stamp
+	$(UV) pip install --python .venv --editable '.[dev]'
 	@touch .venv/core.stamp $@
+
+$(LOWEST)/stamp: pyproject.toml .venv/uv.stamp
+	$(UV) venv --clear --python .venv $(LOWEST)
+	$(BIN)/python -m tests.packaging.lowest > $(LOWEST)/requirements.txt
+	$(UV) pip install --python $(LOWEST) --compile-bytecode \
+		--requirements $(LOWEST)/requirements.txt --editable .
+	@touch $@

@@ -1,109 +1,107 @@
-"""Whatever is exported stays exported, so each addition must be meant."""
+"""Whatever is public stays so: each addition must be meant, and be described."""
+
+import ast
+import inspect
+
+import pytest
 
 import outlast
-import outlast.admission
-import outlast.agents
-import outlast.blobs
-import outlast.idempotency
-import outlast.outbox
-import outlast.stores
 import outlast.testing
-import outlast.testing.conformance
-import outlast.transports
+from tests.support import pins, surface
+
+EXPORTS = surface.exports(surface.packages())
 
 
-def test_the_engine_exports_exactly_these_names():
-    assert set(outlast.__all__) == {
-        *("Engine", "SyncEngine", "Run", "SyncRun", "RawJson", "Duration", "Status"),
-        *("workflow", "Workflow", "workflows_in", "name_and_version"),
-        *("Context", "Signal", "Backoff", "Limit", "Cron", "Every"),
-        *("current_step", "StepInfo", "StepRecord", "TimelineItem", "RunHistory"),
-        *(
-            "ChildRun",
-            "FailedRun",
-            "FailedUndo",
-            "RunDeadError",
-            "RunStateError",
-            "RunTimeoutError",
-        ),
-        *("Health", "RunLogFilter", "MissingExtraError", "BlobError"),
-        *("RunResult", "RunInfo", "RunSummary", "ErrorInfo", "Wait"),
-        *("RunPage", "Period", "WorkerInfo", "ScheduleInfo", "TimelinePage", "Span", "StoredValue"),
-        *("OutlastError", "FatalError", "StepError", "SerializationError", "HistoryError"),
-        *("InvalidDurationError", "InvalidInputError", "InvalidOptionError"),
-        *("NonDeterminismError", "WorkflowCodeError", "UnknownWorkflowError"),
-        *("RunBlockedError", "RunCancelledError", "RunConflictError", "RunFinishedError"),
-        *("RunNotFoundError", "WaitTimeoutError", "EngineClosedError"),
-        *("StoreError", "StoreFullError", "StoreUnavailableError", "CommitUnknownError"),
-    }
-    assert set(outlast.stores.__all__) == {
-        *("StateStore", "SqliteStore", "PostgresStore", "copy_store"),
-    }
-    assert set(outlast.admission.__all__) == {
-        *("Admission", "DatabaseAdmission", "MemoryAdmission", "RedisAdmission"),
-    }
-    assert set(outlast.transports.__all__) == {
-        *("Transport", "DatabaseTransport", "MemoryTransport", "RedisTransport"),
-    }
-    assert set(outlast.blobs.__all__) == {
-        *("BlobStore", "MemoryBlobStore", "FileBlobStore", "SqliteBlobStore", "PostgresBlobStore"),
-        "encode_file_name",
-    }
+def test_the_public_api_is_the_pinned_one():
+    breaks, additions = pins.changes(pins.LISTING.read_text("utf-8"), pins.render())
+    if breaks:
+        pytest.fail(f"{pins.report_of(breaks)}\nPut it back as it was.", pytrace=False)
+    if additions:
+        advice = "These only add. If they are meant to last for ever, run: make reference"
+        pytest.fail("\n  ".join([advice, *additions]), pytrace=False)
 
 
-def test_the_two_ends_of_a_request_export_exactly_these_names():
-    assert set(outlast.outbox.__all__) == {
-        *("Outbox", "SyncOutbox", "Item", "State", "KeptAnswer", "Outcome", "Report"),
-        *("OutboxStore", "MemoryOutboxStore", "SqliteOutboxStore"),
-        *("KeyConflictError", "OutboxClosedError"),
-    }
-    assert set(outlast.idempotency.__all__) == {
-        *("IdempotencyMiddleware", "IdempotencyWsgiMiddleware", "handle_idempotent"),
-        *("Request", "Answer", "HandlerError", "current_request", "CurrentRequest"),
-        *("request_connection", "sqlalchemy_session", "django_atomic", "IdempotencyStore"),
-        *("MemoryIdempotencyStore", "SqliteIdempotencyStore", "PostgresIdempotencyStore"),
-    }
+PINNED = """\
+m.Store: class
+m.Store: requires get
+m.Store.get: method(key)
+m.f: function(a, /, b, c=, *, d, e=, **more)
+"""
 
 
-def test_agents_export_exactly_these_names():
-    assert {name for name in outlast.agents.__all__ if getattr(outlast.agents, name)} == {
-        *("Agents", "Agent", "AgentInfo", "Inbox", "Message", "tool", "Tool", "SessionLog"),
-        *("Services", "Models", "SessionStore", "Projections", "SystemPrompt", "Tools"),
-        *("AgentRegistry", "AgentLoop", "Projection"),
-        *("Model", "OpenAIModel", "ModelRequest", "ModelAnswer", "ChatMessage", "ToolCall"),
-        *("ToolSchema", "Usage"),
-        *("SessionEvent", "CustomEvent", "AgentCreated", "AgentDeleted", "InboxChanged"),
-        *("MessageClaimed", "TurnStarted", "TurnEnded", "ToolStarted", "ToolFinished"),
-        *("ModelRequested", "ModelAnswered", "ModelFailed", "TextStreamed", "TextDiscarded"),
-        *("ApprovalRequested", "ApprovalAnswered"),
-        *("AgentNotFoundError", "InboxError", "ModelError", "NoAnswerError", "ProjectionError"),
-        "ServiceError",
-    }
+@pytest.mark.parametrize(
+    ("old", "new", "is_a_break"),
+    [
+        ("m.Store.get: method(key)\n", "", True),
+        ("method(key)", "async method(key)", True),
+        ("method(key)", "method(key, fresh=)", True),
+        ("requires get\n", "requires get\nm.Store: requires put\n", True),
+        (" b,", " renamed,", True),
+        ("c=", "c", True),
+        ("c=", "new=, c=", True),
+        ("c=, *", "*, c=", True),
+        ("/, b", "b, /", True),
+        ("e=", "e=, new", True),
+        (", **more", "", True),
+        ("(a,", "(renamed,", False),
+        ("c=", "c=, new=", False),
+        ("d, e=", "new=, e=, d=", False),
+        ("m.Store: requires get\n", "", False),
+        ("m.f:", "m.Queue: class\nm.Queue: requires take\nm.f:", False),
+    ],
+)
+def test_a_break_is_told_from_an_addition(old, new, is_a_break):
+    breaks, additions = pins.changes(PINNED, PINNED.replace(old, new))
+    assert bool(breaks) == is_a_break
+    assert breaks or additions
 
 
-def test_the_test_kit_exports_exactly_these_names():
-    assert {name for name in outlast.testing.__all__ if getattr(outlast.testing, name)} == {
-        *("create_test_engine", "TestEngine", "MutableClock", "fail_once", "fail_times"),
-        *("assert_run_status", "assert_output", "assert_step_attempts", "assert_steps_ran"),
-        *("recorded_steps", "capture_history", "parse_run_history", "assert_replayable"),
-        *("Resumable", "ResumeWarning"),
-        *("crash_everywhere", "CrashReport", "simulate", "SimulationReport", "SimulationFailure"),
-        *("cut_power_everywhere", "PowerCutReport"),
-        *("assert_never_lost_never_twice", "DeliveryReport", "SimulatedNetwork"),
-        *("mount_agent_loop_test_dependencies", "mount_agent_loop_test_harness"),
-        *("AgentLoopHarness", "create_inbox_stub", "unsupported_inbox"),
-        *("ScriptedModel", "RecordedModel"),
-        "assert_transport_conformance",
-    }
-    assert set(outlast.testing.conformance.__all__) == {
-        *("StateStoreConformance", "StateStoreUnavailableError", "AdmissionConformance"),
-        *("RunDispatchConformance", "assert_mid_turn_child_wake"),
-        *("BlobStoreConformance", "BlobFilenameConformance", "Durable", "KeepsNothing"),
-        *("IdempotencyStoreConformance", "OutboxStoreConformance"),
-    }
-    assert not hasattr(outlast.testing, "nothing")
+def test_every_public_name_has_a_docstring():
+    summaries = {}
+    for name, thing in EXPORTS.items():
+        if inspect.isclass(thing) or inspect.isfunction(thing):
+            summaries[name] = surface.summary_of(thing)
+        for key, member in surface.members_of(thing).items() if inspect.isclass(thing) else ():
+            if member.function is not None and key not in surface.PROTOCOLS:
+                summaries[f"{name}.{key}"] = member.summary
+    assert "outlast.Engine.start" in summaries
+    assert [name for name, summary in summaries.items() if not summary] == []
 
 
 def test_every_exported_error_is_an_outlast_error():
-    errors = [getattr(outlast, name) for name in outlast.__all__ if name.endswith("Error")]
+    errors = [thing for name, thing in EXPORTS.items() if name.endswith("Error")]
     assert [error for error in errors if not issubclass(error, outlast.OutlastError)] == []
+
+
+def test_a_lazy_package_makes_up_no_names():
+    assert not hasattr(outlast.testing, "nothing")
+
+
+def hidden_in_annotations(cls):
+    """The names in a class's annotations that mean one of its own members there."""
+    members, annotations = set(), []
+    for node in cls.body:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            members.add(node.name)
+            arguments = (each for each in ast.walk(node.args) if isinstance(each, ast.arg))
+            annotations += [node.returns, *(each.annotation for each in arguments)]
+        elif isinstance(node, ast.AnnAssign):
+            if node.value or any("slots=True" in ast.unparse(d) for d in cls.decorator_list):
+                members.add(node.target.id)
+            annotations.append(node.annotation)
+        elif isinstance(node, ast.Assign):
+            members.update(map(ast.unparse, node.targets))
+    nodes = (node for each in filter(None, annotations) for node in ast.walk(each))
+    return members & {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
+def test_no_member_hides_a_name_that_its_class_has_in_an_annotation():
+    """Python 3.14 evaluates annotations late, when `list` may have become a method."""
+    hidden = [
+        f"{path.relative_to(pins.SOURCE)}: {node.name}.{name}"
+        for path in pins.SOURCE.rglob("*.py")
+        for node in ast.parse(path.read_bytes()).body
+        if isinstance(node, ast.ClassDef)
+        for name in hidden_in_annotations(node)
+    ]
+    assert hidden == []

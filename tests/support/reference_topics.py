@@ -1,4 +1,4 @@
-"""What the reference cannot read from the code: which page explains a name."""
+"""What the reference cannot read from the code: which page explains a name, and who uses it."""
 
 # For each package, the page for most of its names, and then the other pages with theirs.
 TOPICS = {
@@ -37,7 +37,7 @@ TOPICS = {
         "agents.md",
         {
             "agent-models.md": """Model OpenAIModel ModelRequest ModelAnswer ChatMessage ToolCall
-                ToolSchema Usage ModelError""",
+                ToolSchema Usage Role FinishReason ModelError ModelErrorReason""",
             "agent-plugins.md": """Services Models SessionStore Projections Projection SystemPrompt
                 Tools AgentRegistry AgentLoop CustomEvent ProjectionError ServiceError""",
         },
@@ -61,35 +61,43 @@ TOPICS = {
     ),
 }
 
-# The classes whose methods are listed, each with the name that the docs give to an instance.
-WITH_MEMBERS = {
-    "Engine": "engine",
-    "Run": "run",
+# The modules that the docs send the authors of backends to, each with its page.
+CONTRACTS = {
+    "outlast.stores.contract": "adapters.md",
+    "outlast.stores.planning": "adapters.md",
+    "outlast.stores.tables": "adapters.md",
+    "outlast.stores.notes": "adapters.md",
+    "outlast.stores.contents": "adapters.md",
+    "outlast.transports.contract": "transport-adapters.md",
+    "outlast.admission.contract": "admission-adapters.md",
+    "outlast.outbox.contract": "outbox-adapters.md",
+    "outlast.idempotency.contract": "idempotency-adapters.md",
+}
+
+# What the docs call an instance, where that is not the last word of its class's name.
+INSTANCES = {
     "Context": "ctx",
     "ChildRun": "child",
     "StepInfo": "current_step()",
-    "RunInfo": "info",
-    "RunHistory": "history",
-    "StepRecord": "record",
-    "Cron": "cron",
-    "Every": "every",
     "TestEngine": "t",
-    "MutableClock": "clock",
-    "Resumable": "resumable",
-    "AgentLoopHarness": "harness",
-    "Agents": "agents",
-    "Agent": "agent",
-    "Inbox": "inbox",
-    "SessionLog": "log",
-    "Services": "services",
-    "Outbox": "outbox",
+    "RemoteWorkers": "t.transport",
     "CurrentRequest": "current_request()",
 }
 
-# Users are given these, so their constructors are not shown.
+TWINS = {"SyncEngine": "Engine", "SyncRun": "Run", "SyncOutbox": "Outbox"}
+
+# Users are given these, and neither construct nor implement them. So they may gain any member.
 HANDED_OUT = {
-    *("Run", "SyncRun", "Context", "ChildRun", "Workflow", "RunHistory"),
-    *("AgentLoopHarness", "Agent", "SessionLog", "Tool", "CurrentRequest"),
-    *("Period", "RunPage", "WorkerInfo", "StoredValue", "Wait", "TimelineItem", "StepInfo"),
-    *("Health", "Item", "KeptAnswer", "Report"),
+    *("Run", "SyncRun", "Context", "ChildRun", "Workflow", "RunHistory", "StepInfo", "Health"),
+    *("RunInfo", "RunSummary", "RunPage", "Period", "WorkerInfo", "ScheduleInfo", "Wait"),
+    *("TimelinePage", "Span", "StoredValue", "TimelineItem", "StepRecord"),
+    *("Agent", "AgentInfo", "Inbox", "SessionLog", "Tool", "CurrentRequest", "Report"),
+    *("TestEngine", "RemoteWorkers", "AgentLoopHarness"),
+    *("CrashReport", "SimulationReport", "PowerCutReport", "DeliveryReport"),
+    *("Desk", "StoreAccess"),
+}
+
+# Fields that only a store has to keep. They are pinned, and left out of the reference.
+FOR_STORES = {
+    "Item": "relative digest token changed_at aged_from approve_after_s cause cause_since",
 }

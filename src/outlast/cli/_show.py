@@ -37,7 +37,7 @@ from outlast.cli._relatives import (
     generation_lines,
 )
 from outlast.cli._streams import Stdout
-from outlast.cli._why import Others, others_of, why
+from outlast.cli._why import Others, has_begun, others_of, why
 
 _SEE_ALL = "; --all shows everything"
 _LABEL_WIDTH = 10
@@ -170,7 +170,8 @@ def _facts(report: _Report, in_full: bool) -> Iterator[tuple[str, str]]:
     if run.blocked_reason is not None:
         yield "Reason", run.blocked_reason
     steps = report.steps if report.shown_generation is None else []
-    for label, lines in why(run, steps, report.timeline, report.others):
+    begun = has_begun(run, report.timeline, report.generations)
+    for label, lines in why(run, steps, report.others, has_begun=begun):
         if lines:
             yield label, "\n".join(lines if in_full else ends_of(lines, 10, 0, _SEE_ALL))
     if run.tags:

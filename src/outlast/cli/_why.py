@@ -3,17 +3,22 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+
+import click
 
 from outlast import Engine, RunInfo, RunSummary, Status, StepRecord, TimelineItem
 from outlast._model.durations import format_seconds
 from outlast._showing.runs import awaited_by, detail_of, has_lost_its_worker, workflow_of
 from outlast._showing.text import clip, count, one_line
 from outlast.cli._database import UNFINISHED
+from outlast.cli._engines import place_given
+from outlast.cli._relatives import Generation
 
 _MOST_NAMED = 5
 _MOST_RIVALS = 1_000
 _ERROR_CHARS = 300
+_ROUNDING = timedelta(milliseconds=2)  # of the times in a journal
 
 
 @dataclass(frozen=True)
@@ -35,18 +40,24 @@ async def others_of(engine: Engine, run: RunInfo) -> Others:
     return Others(await awaited_by(engine, run), ahead)
 
 
+def has_begun(
+    run: RunSummary, timeline: Sequence[TimelineItem], earlier: Sequence[Generation]
+) -> bool:
+    """Until a worker takes a retry or a fork, all that its timeline has is inherited."""
+    since = (earlier[-1].ended_at if earlier else None) or run.created_at - _ROUNDING
+    return any(item.kind in ("started", "resumed") and item.at > since for item in timeline)
+
+
 def why(
-    run: RunInfo, steps: Sequence[StepRecord], timeline: Sequence[TimelineItem], others: Others
+    run: RunInfo, steps: Sequence[StepRecord], others: Others, *, has_begun: bool
 ) -> Iterator[tuple[str, list[str]]]:
     """Labels, each with its lines, if it has any."""
     if run.status.terminal:
         if run.status is not Status.COMPLETED:
-            yield "Next", [f"`outlast retry {shlex.quote(run.id)}` has it go on."]
+            yield "Next", [f"{_command('retry', run.id)} has it go on."]
         return
     open_steps = [step for step in steps if step.status == "started" and not step.remote]
-    # A retry or a fork leaves steps to be run again, too.
-    was_let_go = run.status is Status.PENDING and all(i.kind != "resumed" for i in timeline[-1:])
-    if has_lost_its_worker(run) or was_let_go:
+    if has_lost_its_worker(run) or (run.status is Status.PENDING and has_begun):
         yield "Cut off", [f"{_label(step)}, which will run again" for step in open_steps]
     elif run.status is Status.RUNNING:
         yield "Running", [f"{_label(step)}, for {_since(step.started_at)}" for step in open_steps]
@@ -100,18 +111,25 @@ def _worker(run: RunSummary) -> Iterator[str]:
         yield "A worker serves it, and has not taken it yet. If that lasts, see its --max-runs."
 
 
+def _command(*words: str) -> str:
+    """For the same database and namespace, whose URL may hold a password and is not repeated."""
+    given = click.get_current_context().params
+    place = place_given(given["url"] and "...", given["namespace"])
+    options = [word for name, value in place.items() for word in (f"--{name}", value)]
+    return f"`{shlex.join(['outlast', *words, *options])}`"
+
+
 def _ways_on(run: RunSummary) -> Iterator[str]:
-    running = "`outlast list --status running` has the runs that may hold the places."
     for wait in run.waiting_for:
-        name = shlex.quote(wait.name or "")
+        name = wait.name or ""
         match wait.kind:
             case "signal":
-                yield f"`outlast signal {shlex.quote(run.id)} {name}` sends the signal."
+                yield f"{_command('signal', run.id, name)} sends the signal."
             case "event":
-                yield f"`outlast publish {name} JSON` publishes the event."
+                yield f"{_command('publish', name, 'JSON')} publishes the event."
             case "remote_step":
-                yield f'Check that a worker with the handler "{wait.name}" is running.'
+                yield f'Check that a worker with the handler "{name}" is running.'
             case "limit" | "concurrency":
-                yield running
+                yield f"{_command('list', '--status', 'running')} has those that may hold one."
             case "singleton":
                 yield "It begins once the runs ahead of it under that key have ended."

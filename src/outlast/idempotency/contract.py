@@ -9,6 +9,20 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from outlast._model.errors import OutlastError
 
+__all__ = [
+    "PURGED_PER_CLAIM",
+    "Answer",
+    "HandlerError",
+    "Headers",
+    "IdempotencyStore",
+    "Record",
+    "RecordId",
+    "Request",
+    "Rule",
+    "Seen",
+    "Transaction",
+]
+
 T = TypeVar("T")
 
 Headers: TypeAlias = Sequence[tuple[str, str]]

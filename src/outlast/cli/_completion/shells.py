@@ -33,6 +33,7 @@ complete -F _outlast outlast""",
 _outlast() {
     local kind word
     local -a whole unfinished
+    if [[ $PREFIX == '~'* ]]; then _files; return; fi
     _OUTLAST_SHELL=zsh _OUTLAST_LINE="${words[1,CURRENT-1]} $QIPREFIX$PREFIX" \
         ${(Q)~words[1]} 2>/dev/null | while IFS=$'\t' read -r kind word; do
         if [[ $kind == unfinished ]]; then unfinished+=("$word"); else whole+=("$word"); fi
