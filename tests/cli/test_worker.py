@@ -151,3 +151,9 @@ def test_a_worker_waits_for_a_database_that_is_away_but_not_for_one_that_refuses
     newer = project.outlast("worker", "app.py", "--url", url)
     newer.assert_refused(3, "newer Outlast")
     assert SECRET not in said + away.err + wrong.err + newer.err
+
+
+def test_a_worker_names_its_postgres_database_in_words(project, postgres_url):
+    project.write(GATED)
+    _, log = serve(project, "app.py", "--url", postgres_url)
+    assert 'in the namespace "default" of the schema "' in log

@@ -16,6 +16,7 @@ from outlast import (
 )
 from outlast.stores import SqliteStore
 from outlast.testing import MutableClock, assert_run_status, create_test_engine, fail_times
+from tests.support.services import split_schema
 
 
 class Receipt(BaseModel):
@@ -261,3 +262,20 @@ async def test_closed_engine_says_so():
         pass
     with pytest.raises(EngineClosedError, match="inside its `async with`"):
         await t.run(bill, 1)
+
+
+async def test_sql_reaches_the_tables_of_a_transaction_on_postgres(postgres_url):
+    ledger = f'"{split_schema(postgres_url)[1]}".ledger'
+
+    def book(db):
+        db.execute(f"UPDATE {ledger} SET cents = cents + 1")
+
+    @workflow
+    async def booking(ctx):
+        await ctx.transaction(book)
+
+    async with create_test_engine(store=postgres_url) as t:
+        assert t.sql(f"CREATE TABLE {ledger} (cents int)") == []
+        t.sql(f"INSERT INTO {ledger} VALUES (%s)", [41])
+        await t.run(booking)
+        assert t.sql(f"SELECT cents, '100%' FROM {ledger}") == [(42, "100%")]

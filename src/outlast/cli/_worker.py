@@ -218,4 +218,4 @@ def _database_of(engine: Engine) -> str:
     if isinstance(store, SqliteStore):
         return str(store.path or "a database in memory")
     is_ours = type(store).__module__.startswith("outlast.")
-    return repr(store) if is_ours else type(store).__name__
+    return str(store) if is_ours else type(store).__name__

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol, Self, TypeVar, Unpack, overload
+from typing import Any, Protocol, Self, TypeVar, Unpack, overload, runtime_checkable
 
 from outlast._engine.engine import Engine, StartOptions
 from outlast._model.durations import Duration
@@ -10,7 +10,6 @@ from outlast._model.errors import InvalidOptionError
 from outlast._model.runs import RawJson, RunResult, Signal
 from outlast._workflow.decorator import Startable, StartableAlone
 from outlast.stores.contract import StateStore
-from outlast.stores.sqlite.store import SqliteStore
 from outlast.testing._clock import MutableClock
 from outlast.testing._stubs import Stubs
 from outlast.transports.contract import Handler
@@ -19,6 +18,13 @@ __tracebackhide__ = True
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+
+
+@runtime_checkable
+class _RunsSql(Protocol):
+    """The bundled stores. Naming PostgreSQL's would import its driver."""
+
+    def _execute(self, statement: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]: ...
 
 
 class RemoteWorkers(Protocol):
@@ -127,11 +133,11 @@ class TestEngine(ABC):
         """
 
     def sql(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        """Run a statement on a SQLite store's database, which `ctx.transaction` writes to."""
-        if not isinstance(self.store, SqliteStore):
+        """Run a statement on the store's database, which `ctx.transaction` writes to."""
+        if not isinstance(self.store, _RunsSql):
             raise InvalidOptionError(
-                f"t.sql works on SQLite, and the store is a {type(self.store).__name__}. "
-                "Connect to its database yourself."
+                "t.sql works on SQLite and PostgreSQL, and the store is a "
+                f"{type(self.store).__name__}. Connect to its database yourself."
             )
         self.store.open()
         return self.store._execute(statement, parameters)

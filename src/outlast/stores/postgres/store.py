@@ -32,6 +32,7 @@ from outlast.stores.postgres.clock import SERVER_TIME, Clock
 from outlast.stores.postgres.contact import Contact
 from outlast.stores.postgres.contents import PostgresContents
 from outlast.stores.postgres.errors import NotConnected, at_opening
+from outlast.stores.postgres.link import Link
 from outlast.stores.postgres.pool import Pool
 from outlast.stores.postgres.statements import command
 from outlast.stores.postgres.transacting import Transactor
@@ -92,6 +93,9 @@ class PostgresStore(StateStore):
 
     def __repr__(self) -> str:
         return f'<PostgresStore: schema "{self.schema}" of {self._address.where}>'
+
+    def __str__(self) -> str:
+        return f'the schema "{self.schema}" of {self._address.where}'
 
     def _leave_the_parents(self) -> None:
         """A forked child has none of its threads, and must not keep its workers' lock alive."""
@@ -216,6 +220,15 @@ class PostgresStore(StateStore):
 
     def insert(self, connection: Any, namespace: str, start: Start) -> Outcome | Awaitable[Outcome]:
         return inserting.insert(connection, self._address, namespace, start, self.now())
+
+    def _execute(self, statement: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
+        """For a test's own tables, with the server's usual settings, as a transaction has them."""
+        link = Link(self._address, self._timeout_s, self._opened().pool.closed)
+        try:
+            cursor = link.connection.execute(statement.encode(), parameters or None)
+            return [] if cursor.description is None else cursor.fetchall()
+        finally:
+            link.close()
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         return self._opened().pool.read(work)
