@@ -65,6 +65,7 @@ def test_list_says_how_each_run_stands_newest_first(four_runs, ask):
     heading, blocked, waits, failed, done = ask("list").out.splitlines()
     assert heading.split()[:3] == ["ID", "WORKFLOW", "STATUS"]
     assert "met a mistake in mistaken" in blocked
+    assert "): AttributeError: " in blocked
     assert 'waits for the signal "approved"' in waits
     assert waits.endswith("no worker")
     assert "ValueError" in failed

@@ -150,3 +150,14 @@ def test_a_full_disk_starts_nothing_and_leaves_no_database(project):
     project.write(SHOP)
     project.outlast_with_room_for(10_000, *RUN).assert_refused(3, "disk is full")
     assert list(project.files()) == ["app.py"]
+
+
+@pytest.mark.parametrize(
+    ("file", "advice"),
+    [("shop/flows.py", "as a module: shop.flows."), ("src/shop/flows.py", "shop.flows, from ")],
+)
+def test_a_file_of_a_package_is_told_its_module_name(project, file, advice):
+    project.write("from . import mark", file).with_name("__init__.py").touch()
+    refusal = project.outlast("worker", file)
+    assert refusal.code == 2
+    assert advice in refusal.err

@@ -220,3 +220,15 @@ def test_a_url_in_the_wrong_place_is_quoted_without_its_password(ask, url_given)
             done = ask(*command, url_given)
             done.assert_refused(2)
             assert "s3cr3t" not in done.err
+
+
+def test_a_misspelt_start_is_told_the_name_that_a_worker_serves(project):
+    with SyncEngine(workflows=[listener]):
+        assert 'Did you mean "listener"?' in project.outlast("start", "listner").err
+        assert "Did you mean" not in project.outlast("start", "billing").err
+
+
+def test_an_error_of_outlasts_is_shown_without_its_private_module(give, client, url):
+    client.start("listener", 1, id="r")
+    finish(url, "r", listener)
+    assert "Error     InvalidInputError: " in give("show", "r").out

@@ -156,7 +156,7 @@ async def test_the_worker_checks_input_that_was_sent_by_name_alone(url):
         assert (await client.get_run(good.id)).version is None
         async with Engine(url, workflows=[ordering]):
             assert await good.result() == {"item": "tea", "count": 2}
-            with pytest.raises(InvalidInputError, match="does not fit"):
+            with pytest.raises(InvalidInputError, match=r'"ordering" does not fit \w+: item: '):
                 await bad.result()
         assert (await client.get_run(good.id)).version == "1"
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -102,3 +103,9 @@ def test_a_runs_detail_comes_back_without_the_waits_of_a_newer_version():
 @pytest.mark.parametrize("text", ["{", "[]", '{"waits":[["timer",null,1e300]]}', '{"error":1}'])
 def test_a_damaged_detail_reads_as_an_error_and_raises_none(text):
     assert read_detail(text).error.type == "HistoryError"
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_path_in_place_of_a_history_is_told_to_read_the_file(kind):
+    with pytest.raises(HistoryError, match=r"read_bytes\(\)"):
+        parse_run_history(kind("histories/order-42.json"))

@@ -128,6 +128,8 @@ REFUSED = {
     "too few": (lambda ctx: ctx.step(two, 1), "missing a required argument: 'second'"),
     "too many": (lambda ctx: ctx.step(two, 1, 2, 3), "too many positional arguments"),
     "keyword": (lambda ctx: ctx.step(partial(two, third=3), 1, 2), "unexpected keyword"),
+    "bare keyword": (lambda ctx: ctx.step(two, 1, second=2), "'second'. Give a function its own"),
+    "transaction's undo": (lambda ctx: ctx.transaction(two, 1, undo=print), "has no attempts"),
     "called": (lambda ctx: ctx.step(asyncio.sleep(1)), "not ctx.step(fn(arg))"),
     "current_step": (lambda _: current_step(), "outside a step"),
     "wait on gather": (

@@ -5,6 +5,7 @@ from functools import partial
 
 from outlast._engine.facilities import Facilities
 from outlast._engine.pauses import next_pause_s
+from outlast._model.codec import STORED_VALUE
 from outlast._model.errors import InvalidInputError, SerializationError, StoreUnavailableError
 from outlast._model.journal import Event, from_pages
 from outlast._model.references import key_in
@@ -51,7 +52,8 @@ def check_input(run: StoredRun, definition: Definition) -> None:
     try:
         definition.decode_input(text)
     except SerializationError as cause:
-        raise InvalidInputError(f'The input of workflow "{name}" does not fit: {cause}') from None
+        problem = str(cause).removeprefix(STORED_VALUE).lstrip()
+        raise InvalidInputError(f'The input of workflow "{name}" {problem}') from None
 
 
 def note_steps_in_doubt(body: Body, run: StoredRun, now: float) -> Event | None:

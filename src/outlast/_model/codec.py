@@ -31,6 +31,7 @@ _MATCH_ANNOTATION = (
     "returns=) so that it names every class in the value."
 )
 _SEND_PLAIN_DATA = "Use plain data, a pydantic model or a dataclass."
+STORED_VALUE = "The stored value"  # begins each error of `decode`
 _WRONG_SCALAR = frozenset({"int_type", "float_type", "bool_type", "string_type"})
 _CONSTANTS = {"null": None, "true": True, "false": False}
 
@@ -56,7 +57,7 @@ class Codec:
             raise
         except Exception as error:
             raise SerializationError(
-                f"The stored value cannot be read ({one_line(error)})."
+                f"{STORED_VALUE} cannot be read ({one_line(error)})."
             ) from error
 
     def coerce(self, value: object, what: str) -> Any:
@@ -219,7 +220,7 @@ class _TypedCodec(Codec):
         return adapter.validate_python(tagged.loads(text), strict=False)
 
     def _misfit(self, cause: str) -> SerializationError:
-        return SerializationError(f"The stored value does not fit {self._name}: {cause}.")
+        return SerializationError(f"{STORED_VALUE} does not fit {self._name}: {cause}.")
 
 
 class _ScalarCodec(_TypedCodec):

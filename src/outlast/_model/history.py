@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _FORMAT = "outlast-history"
 _FORMAT_VERSION = 1
+_READ_THE_FILE = "Read a file with parse_run_history(path.read_bytes())."
 _EXPORT_AGAIN = "Export it again with `outlast export ID --out FILE`."
 
 
@@ -68,7 +69,10 @@ def _lines(entries: Iterable[Entry]) -> str:
 def parse_run_history(text: str | bytes) -> RunHistory:
     """Read what `RunHistory.to_json` wrote. Bytes may be UTF-8 or UTF-16, with a BOM or without."""
     if not isinstance(text, str | bytes):
-        raise HistoryError(f"A history is read from text or bytes, not a {type(text).__name__}.")
+        kind = type(text).__name__
+        raise HistoryError(f"A history is read from text or bytes, not a {kind}. {_READ_THE_FILE}")
+    if isinstance(text, str) and text.endswith(".json"):
+        raise HistoryError(f"That is the name of a file, not a history. {_READ_THE_FILE}")
     try:
         document = json.loads(decode_json_text(text), parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:

@@ -3,7 +3,9 @@
 import contextlib
 
 from outlast import Engine, RunInfo, RunNotFoundError, RunSummary, Status
+from outlast._showing.text import clip
 
+_CAUSE_CHARS = 200
 _MOST_LOOKED_AT = 20  # as the others end, one that is stuck comes to be among them
 
 
@@ -26,7 +28,7 @@ def has_lost_its_worker(run: RunSummary) -> bool:
 
 def detail_of(run: RunSummary) -> str:
     if run.blocked_reason is not None:
-        return run.blocked_reason.removeprefix(f'Run "{run.id}" ').partition("\n")[0]
+        return _gist(run.blocked_reason.removeprefix(f'Run "{run.id}" '))
     parts = [f'the undo of "{undo.step}" failed' for undo in run.failed_undos[:1]]
     if run.error is not None:
         parts.append(str(run.error))
@@ -37,6 +39,15 @@ def detail_of(run: RunSummary) -> str:
     if not (run.served or run.status.terminal):
         parts.append("no worker")
     return "; ".join(parts)
+
+
+def _gist(blocked_reason: str) -> str:
+    """The first line says where. The cause is indented below it, and is added if it is one line."""
+    where, *rest = blocked_reason.split("\n")
+    causes = [line.strip() for line in rest if line.startswith("  ")]
+    if len(causes) != 1:
+        return where
+    return f"{where.removesuffix('.')}: {clip(causes[0], _CAUSE_CHARS)}"
 
 
 async def awaited_by(engine: Engine, run: RunInfo) -> list[RunInfo]:

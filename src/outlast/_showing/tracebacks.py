@@ -20,6 +20,7 @@ _FRAME = re.compile(
 )
 _CARETS = re.compile(r"^[ |]*[~^]+\n", re.MULTILINE)
 _CLUTTER = re.compile(r"^[ |]*(?:outlast\.\S+\.RecordedTraceback: ?)?\n", re.MULTILINE)
+_PRIVATE_MODULE = re.compile(r"^([ |]*)outlast\._model\.errors\.", re.MULTILINE)
 # One error, raised in a step and then again where the body awaited that step.
 _RAISED_AGAIN = re.compile(
     r"^(?P<margin>[ |]*)" + re.escape(_HEADING) + r"(?P<step>(?:(?P=margin) .*\n)*)"
@@ -44,7 +45,7 @@ def _brief(text: str) -> str:
     # The user's code may itself be an installed package.
     own = {path for path in candidates if not _INSTALLED.search(path)} or candidates
     text = _FRAME.sub(lambda frame: _CARETS.sub("", frame[0]) if frame["path"] in own else "", text)
-    text = _CLUTTER.sub("", text)
+    text = _PRIVATE_MODULE.sub(r"\1", _CLUTTER.sub("", text))
     text = _RAISED_AGAIN.sub(rf"\g<margin>{_HEADING}\g<body>\g<step>\g<error>", text)
     if not own:
         text = text.removeprefix(_HEADING)

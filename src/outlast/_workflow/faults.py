@@ -68,11 +68,22 @@ def code_error(run_id: str, definition: Definition, error: BaseException) -> Fau
     if _is_about_sharing(error):
         cause = f"It waits on something that belongs to another event loop. {_DO_NOT_SHARE}"
     else:
-        cause = f"{type(error).__name__}: {message_of(error)[:2000]}"
+        cause = f"{type(error).__name__}: {message_of(error)[:2000]}{_keyword_advice(error)}"
     site = raising_site(error.__traceback__, definition.site[0])
     fault = mistake(run_id, definition, site, cause)
     fault.__cause__ = error
     return fault
+
+
+def _keyword_advice(error: BaseException) -> str:
+    """Python's own words for `ctx.step(fn, key=...)` name no way out."""
+    method, refused, _ = message_of(error).partition("() got an unexpected keyword argument")
+    if not refused or method not in ("StepContext.step", "StepContext.transaction"):
+        return ""
+    advice = ". Give a function its own keywords with functools.partial."
+    if method.endswith("transaction"):
+        advice += " A transaction has no attempts, timeout, undo or limit."
+    return advice if not message_of(error).endswith("?") else advice.removeprefix(".")
 
 
 def stuck(run_id: str, definition: Definition, site: Site | None) -> Fault:

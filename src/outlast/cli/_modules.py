@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 from importlib.machinery import SourceFileLoader
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 
@@ -76,8 +77,18 @@ def _import_failed(given: str, error: BaseException) -> Mistake:
     if isinstance(error, SystemExit):
         lines.append('Put what it does as a script under `if __name__ == "__main__":`.')
     elif isinstance(error, ImportError) and "attempted relative import" in str(error):
-        lines.append("Name a file that is part of a package as a module: package.module.")
+        lines.append(f"Name a file that is part of a package as a module: {_as_module(given)}.")
     return Mistake("\n".join(lines))
+
+
+def _as_module(given: str) -> str:
+    path = Path(given).expanduser().resolve()
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
+    if not (given.endswith(".py") and packages):
+        return "package.module"
+    root = packages[-1].parent
+    name = ".".join(path.with_suffix("").relative_to(root).parts).removesuffix(".__init__")
+    return name if root == Path.cwd() else f"{name}, from {root} or once it is installed"
 
 
 def named_by(target: str, noun: str, remedy: str | None = None) -> object:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import difflib
 from typing import Any
 
 import click
@@ -67,19 +68,20 @@ def start(
     raw_input = None if input is None else read_input(input)
     options: dict[str, Any] = {"id": run_id, "priority": priority, "tags": tags, "delay": delay_s}
 
-    async def carry_out() -> tuple[RunInfo, bool]:
+    async def carry_out() -> tuple[RunInfo, bool, str]:
         workflow = await _rehearse(target, raw_input, options)
         client = Engine(url, namespace=namespace, work=False, setup="if-empty", blobs=blobs_given())
         await open_or_create(require_lasting(client))
         try:
             is_new = run_id is None or not await _exists(client, run_id)
             run = await client.start(workflow, raw_input, **options)
-            return await client.get_run(run.id, read_blobs=False), is_new
+            info = await client.get_run(run.id, read_blobs=False)
+            return info, is_new, await _suggestion(client, info)
         finally:
             await client.close()
 
     stdout = Stdout.reserved()
-    run, is_new = asyncio.run(carry_out())
+    run, is_new, suggestion = asyncio.run(carry_out())
     if as_json:
         stdout.json(summary_json(run))
     else:
@@ -87,7 +89,7 @@ def start(
     if not is_new:
         raise Stop(Exit.NOTHING_DONE, f'Run "{run.id}" was started before, and is {run.status}.')
     note(f'Started run "{run.id}".')
-    tell_prospects(run, "begins")
+    tell_prospects(run, "begins", suggestion)
 
 
 async def _rehearse(target: str, input: RawJson | None, options: dict[str, Any]) -> Any:
@@ -109,6 +111,15 @@ async def _rehearse(target: str, input: RawJson | None, options: dict[str, Any])
         entry = catalog.find(name, (await engine.get_run(run.id)).version)
         assert entry is not None
         return entry.workflow
+
+
+async def _suggestion(client: Engine, run: RunInfo) -> str:
+    """A name alone is checked by nobody, so a misspelt one would wait for ever."""
+    if run.served or run.version is not None:
+        return ""
+    names = {name for worker in await client.list_workers() for name, _ in worker.workflows}
+    close = difflib.get_close_matches(run.workflow, sorted(names), 1, 0.8)
+    return f'Did you mean "{close[0]}"? Then cancel this run.' if close else ""
 
 
 async def _exists(client: Engine, run_id: str) -> bool:
