@@ -153,7 +153,9 @@ class OpenCalls:
 
     def close(self, call: Call) -> None:
         call.over = True
-        self.by_number.pop(call.n, None)
+        # One that closes in the turn that issued it is still number 0, as the run's deadline is.
+        if self.by_number.get(call.n) is call:
+            del self.by_number[call.n]
 
     def set_deadline(self, call: Call, until: float | None) -> None:
         call.until = until
