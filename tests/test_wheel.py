@@ -77,7 +77,7 @@ def test_with_all_extras_each_part_works_and_the_dashboard_has_its_files(url, tm
             address = ui.stdout.readline().decode().strip()
             with httpx.Client(base_url=address, trust_env=False, timeout=60) as web:
                 page = web.get("/").raise_for_status().text
-                links = set(re.findall(r'"([^"]*/static/[^"]+)"', page))
+                links = set(re.findall(r'(?:src|<link .*href)="([^"]+)"', page))
                 served = {web.get(link).raise_for_status().content for link in links}
         finally:
             ui.kill()

@@ -118,7 +118,8 @@ async def test_a_stream_that_breaks_or_never_ends_is_rolled_back(memory):
     app = wrapped(api, memory, max_answer_bytes=100)
     start, body = await call_asgi(app)
     assert (start["status"], b"too large" in body["body"]) == (500, True)
-    with pytest.raises(ZeroDivisionError):
+    # An older Starlette raises it in a group.
+    with pytest.RaisesGroup(ZeroDivisionError, allow_unwrapped=True):
         await call_asgi(app, on_send=pytest.fail)
     assert (await notes(memory), (await memory.read(ID)).record) == ([], None)
 

@@ -65,11 +65,15 @@ def test_notifications_stand_for_many_commits_and_pages_send_none(postgres_url):
             eventually(lambda: any(b"LISTEN" in data for data in relay.sent))
             listener.execute(next(d for d in relay.sent if b"LISTEN" in d)[5:-1])
 
+        heard = []
+        listener.add_notify_handler(heard.append)
+
         def notifications_of(call):
+            heard.clear()
             with Store(postgres_url) as sender:
                 call(sender)
-            listener.execute("SELECT")
-            return len(list(listener.notifies(timeout=0.05)))
+            listener.execute("SELECT pg_sleep(0.05)")  # time for those that should not come
+            return len(heard)
 
         run = notifications_of(lambda sender: sender.own("x")) and store.run("x")
 

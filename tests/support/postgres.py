@@ -118,7 +118,7 @@ class Relay:
         place = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = with_schema(f"postgresql://{login}@{place}/{database}?sslmode=disable", schema)
         self.admits = True
-        self.sent = []  # by clients
+        self.sent = []  # by clients, in whole messages
         self.on_request = lambda data: None  # may give "cut before", "cut after" or "stop reading"
         self._sockets = []
         self._ended = threading.Event()
@@ -174,10 +174,14 @@ class Relay:
         return server
 
     def _carry_requests(self, client, server, deaf):
+        begun = bytearray()
         with contextlib.suppress(OSError):
             while data := client.recv(1 << 20):
                 self._flowing.wait()
-                self.sent.append(data)
+                begun += data
+                if _is_whole(begun):
+                    self.sent.append(bytes(begun))
+                    begun.clear()
                 action = self.on_request(data)
                 if action == "cut before":
                     break
@@ -196,6 +200,15 @@ class Relay:
                     self._ended.wait()
                 client.sendall(data)
         _hang_up(client, server)
+
+
+def _is_whole(messages):
+    """Each has a letter for its kind, except a connection's first, and then its length."""
+    end = 0
+    while end + 5 <= len(messages):
+        end += messages[end] != 0
+        end += int.from_bytes(messages[end : end + 4])
+    return end == len(messages)
 
 
 def _hang_up(*sockets):
