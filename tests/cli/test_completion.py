@@ -167,7 +167,7 @@ def test_among_too_many_runs_nothing_is_filled_in_that_only_some_share(project, 
     with SyncEngine(work=False) as engine:
         for run_id in [*(f"order-1{number:03}" for number in range(100)), "order-2"]:
             engine.start("job", id=run_id)
-    assert os.path.commonprefix(offers("show or")) == "or"
+    assert offers("show or")[:2] == ["or", "order-1000"]
 
 
 def test_an_id_with_control_characters_is_not_offered(project, offers):

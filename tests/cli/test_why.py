@@ -36,6 +36,12 @@ async def sync(ctx, account: str):
 
 
 @workflow
+async def counting(ctx):
+    await ctx.wait_for_signal("count", type=int)
+    await ctx.sleep("1h")
+
+
+@workflow
 async def charging(ctx, attempts: int):
     await ctx.step(decline, attempts=attempts, backoff="1h")
 
@@ -98,13 +104,34 @@ async def test_a_parent_names_the_lowest_run_that_it_waits_for(lines):
     assert "middle" not in held_by
 
 
-def test_a_singleton_names_the_run_ahead_of_it(lines):
+def test_a_singleton_names_the_run_ahead_of_it(lines, ask):
     with SyncEngine(workflows=[sync]) as engine:
+        engine.start(sync, "another account", id="unrelated")
         for run_id in ("first", "second", "third"):
             engine.start(sync, "acme", id=run_id)
         engine.wait_for_run("first", terminal=False)
         asyncio.run(until(lambda: engine.get_run("third").waiting_for))
     assert re.findall('run "(.*?)"', lines("third")["Held by"]) == ["first"]
+    assert ask("show", "first", "--json").json["singleton"] == "acme"
+
+
+def test_a_payload_that_was_rejected_is_shown_until_another_ends_the_wait(lines):
+    with SyncEngine(workflows=[counting]) as engine:
+        run = engine.start(counting, id="r")
+        run.signal("count", "many")
+        asyncio.run(until(lambda: "rejected" in str(engine.get_history("r").timeline())))
+        assert re.match('the signal "count": .*int', lines("r")["Rejected"])
+        run.signal("count", 3)
+        asyncio.run(until(lambda: "timer" in str(engine.get_run("r").waiting_for)))
+    assert "Rejected" not in lines("r")
+
+
+def test_an_input_that_does_not_fit_is_not_answered_with_a_retry_alone(lines):
+    with SyncEngine(work=False) as engine:
+        engine.start("charging", "many", id="r")
+    with SyncEngine(workflows=[charging]) as engine:
+        engine.wait_for_run("r")
+    assert "start a new run" in lines("r")["Next"]
 
 
 def test_a_step_is_running_until_its_worker_dies_and_then_cut_off(project, lines):

@@ -73,8 +73,9 @@ def _summary_fields(run: StoredRun, served: Container[WorkflowKey]) -> dict[str,
     detail = read_detail(run.detail)
     is_served = (run.workflow, run.version) in served
     waits = detail.waits if run.status is Status.SUSPENDED else ()
+    singleton = run.ties.singleton and run.ties.singleton.removeprefix(f"{run.workflow}/")
     if run.ties.held:
-        waits = (Wait("singleton", (run.ties.singleton or "").removeprefix(f"{run.workflow}/")),)
+        waits = (Wait("singleton", singleton),)
     elif run.status is Status.PENDING and run.wake_at is not None:
         waits = (Wait("timer", until=_time(run.wake_at)),)
     elif run.status in (Status.PENDING, Status.RUNNING) and not is_served:
@@ -96,6 +97,7 @@ def _summary_fields(run: StoredRun, served: Container[WorkflowKey]) -> dict[str,
         "parent": run.parent,
         "generation": run.ties.generation,
         "failed_undos": detail.failed_undos,
+        "singleton": singleton,
     }
 
 

@@ -155,6 +155,7 @@ class RunSummary:
     parent: str | None
     generation: int  # 1, and one more for each retry and each continue_as_new
     failed_undos: tuple[FailedUndo, ...]  # in a listing, only the first few
+    singleton: str | None  # the key under which it takes its turn, once that is worked out
 
 
 @dataclass(frozen=True, kw_only=True)

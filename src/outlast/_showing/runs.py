@@ -1,4 +1,4 @@
-"""Says what a run waits for, and finds the children that hold it up."""
+"""Says what a run waits for, and finds the runs that hold it up."""
 
 import contextlib
 
@@ -7,6 +7,7 @@ from outlast._showing.text import clip
 
 _CAUSE_CHARS = 200
 _MOST_LOOKED_AT = 20  # as the others end, one that is stuck comes to be among them
+_MOST_RIVALS = 1_000  # in each status
 
 
 def workflow_of(run: RunSummary) -> str:
@@ -50,9 +51,27 @@ def _gist(blocked_reason: str) -> str:
     return f"{where.removesuffix('.')}: {clip(causes[0], _CAUSE_CHARS)}"
 
 
-async def awaited_by(engine: Engine, run: RunInfo) -> list[RunInfo]:
-    """Some of the children that it waits for, and of theirs, depth first."""
-    found: list[RunInfo] = []
+async def _ahead_of(engine: Engine, run: RunSummary) -> RunSummary | None:
+    """The run that has the turn which this one waits for under its singleton key."""
+    # Each status by itself, or a long line of pending runs would hide the others.
+    for status in (Status.RUNNING, Status.BLOCKED, Status.SUSPENDED, Status.PENDING):
+        for each in await engine.list_runs(
+            status=status, workflow=run.workflow, limit=_MOST_RIVALS
+        ):
+            if each.singleton == run.singleton and not _waits_its_turn(each):
+                return each
+    return None
+
+
+def _waits_its_turn(run: RunSummary) -> bool:
+    return any(wait.kind == "singleton" for wait in run.waiting_for)
+
+
+async def awaited_by(engine: Engine, run: RunInfo) -> list[RunSummary]:
+    """The run ahead of it, or some of the children that it awaits, and of theirs, depth first."""
+    if _waits_its_turn(run) and (holder := await _ahead_of(engine, run)):
+        return [holder]
+    found: list[RunSummary] = []
     ahead = _children_awaited(run)
     for _ in range(_MOST_LOOKED_AT):
         if ahead:

@@ -67,6 +67,7 @@ def summary_json(run: RunSummary) -> dict[str, Any]:
         "error": error_json(run.error),
         "parent": run.parent,
         "generation": run.generation,
+        "singleton": run.singleton,
         "failed_undos": [
             {"step": undo.step, "undo": undo.undo, "error": error_json(undo.error)}
             for undo in run.failed_undos

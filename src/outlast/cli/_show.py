@@ -37,7 +37,7 @@ from outlast.cli._relatives import (
     generation_lines,
 )
 from outlast.cli._streams import Stdout
-from outlast.cli._why import Others, has_begun, others_of, why
+from outlast.cli._why import holders_of, why
 
 _SEE_ALL = "; --all shows everything"
 _LABEL_WIDTH = 10
@@ -56,7 +56,7 @@ class _Report:
     children: list[RunSummary] = field(default_factory=list)
     generations: list[Generation] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    others: Others = field(default_factory=Others)
+    holders: list[RunSummary] = field(default_factory=list)
 
 
 @click.command(short_help="Show one run, with its timeline.")
@@ -89,7 +89,7 @@ async def _read(url: str | None, namespace: str, run_id: str, generation: int | 
                 report.values[name] = plain(getattr(report.run, name))
             except (SerializationError, StoreError) as error:
                 report.problems.append(str(error))
-        report.others = await others_of(engine, report.run)
+        report.holders = await holders_of(engine, report.run)
         report.children = await children_of(engine, run_id)
         report.generations = await earlier_generations(engine, report.run)
         report.shown_generation = None if generation == report.run.generation else generation
@@ -170,8 +170,7 @@ def _facts(report: _Report, in_full: bool) -> Iterator[tuple[str, str]]:
     if run.blocked_reason is not None:
         yield "Reason", run.blocked_reason
     steps = report.steps if report.shown_generation is None else []
-    begun = has_begun(run, report.timeline, report.generations)
-    for label, lines in why(run, steps, report.others, has_begun=begun):
+    for label, lines in why(run, steps, report.timeline, report.generations, report.holders):
         if lines:
             yield label, "\n".join(lines if in_full else ends_of(lines, 10, 0, _SEE_ALL))
     if run.tags:

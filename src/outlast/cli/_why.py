@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import click
@@ -11,36 +10,22 @@ from outlast import Engine, RunInfo, RunSummary, Status, StepRecord, TimelineIte
 from outlast._model.durations import format_seconds
 from outlast._showing.runs import awaited_by, detail_of, has_lost_its_worker, workflow_of
 from outlast._showing.text import clip, count, one_line
-from outlast.cli._database import UNFINISHED
 from outlast.cli._engines import place_given
 from outlast.cli._relatives import Generation
 
-_MOST_NAMED = 5
-_MOST_RIVALS = 1_000
 _ERROR_CHARS = 300
 _ROUNDING = timedelta(milliseconds=2)  # of the times in a journal
 
 
-@dataclass(frozen=True)
-class Others:
-    """The runs that hold one up."""
-
-    awaited: Sequence[RunSummary] = ()  # children, and theirs
-    ahead: Sequence[RunSummary] = ()  # of its workflow, one of which has its singleton key
-
-
-async def others_of(engine: Engine, run: RunInfo) -> Others:
-    ahead: list[RunSummary] = []
-    if _waits_for(run, "singleton"):
-        # Each status by itself, or a long line of pending runs would hide the others.
-        for status in UNFINISHED:
-            runs = await engine.list_runs(status=status, workflow=run.workflow, limit=_MOST_RIVALS)
-            ahead += [each for each in runs if not _waits_for(each, "singleton")]
-        ahead.sort(key=lambda each: each.created_at)
-    return Others(await awaited_by(engine, run), ahead)
+async def holders_of(engine: Engine, run: RunInfo) -> list[RunSummary]:
+    """Without those that only pass the wait on, and with the blocked first."""
+    awaited = await awaited_by(engine, run)
+    parents = {each.parent for each in awaited}
+    lowest = [each for each in awaited if each.id not in parents and not each.status.terminal]
+    return sorted(lowest, key=lambda each: each.status is not Status.BLOCKED)
 
 
-def has_begun(
+def _has_begun(
     run: RunSummary, timeline: Sequence[TimelineItem], earlier: Sequence[Generation]
 ) -> bool:
     """Until a worker takes a retry or a fork, all that its timeline has is inherited."""
@@ -49,26 +34,32 @@ def has_begun(
 
 
 def why(
-    run: RunInfo, steps: Sequence[StepRecord], others: Others, *, has_begun: bool
+    run: RunInfo,
+    steps: Sequence[StepRecord],
+    timeline: Sequence[TimelineItem],
+    earlier: Sequence[Generation],
+    holders: Sequence[RunSummary],
 ) -> Iterator[tuple[str, list[str]]]:
     """Labels, each with its lines, if it has any."""
     if run.status.terminal:
-        if run.status is not Status.COMPLETED:
-            yield "Next", [f"{_command('retry', run.id)} has it go on."]
+        retry = _command("retry", run.id)
+        if run.error and run.error.type.endswith("InvalidInputError") and not steps:
+            yield "Next", [f"{retry} keeps the input, so start a new run, or mend the code first."]
+        elif run.status is not Status.COMPLETED:
+            yield "Next", [f"{retry} has it go on."]
         return
     open_steps = [step for step in steps if step.status == "started" and not step.remote]
-    if has_lost_its_worker(run) or (run.status is Status.PENDING and has_begun):
+    was_let_go = run.status is Status.PENDING and _has_begun(run, timeline, earlier)
+    if has_lost_its_worker(run) or was_let_go:
         yield "Cut off", [f"{_label(step)}, which will run again" for step in open_steps]
     elif run.status is Status.RUNNING:
         yield "Running", [f"{_label(step)}, for {_since(step.started_at)}" for step in open_steps]
     yield "Failing", [_failures(step) for step in steps if step.status == "retrying"]
-    yield "Held by", [*_holders(others.ahead), *map(_standing, _at_the_bottom(others.awaited))]
+    rejected = (item for item in timeline[-1:] if item.kind == "rejected")
+    yield "Rejected", [item.text.removeprefix("rejected ") for item in rejected]
+    yield "Held by", list(map(_standing, holders))
     yield "Worker", list(_worker(run))
     yield "Next", list(dict.fromkeys(_ways_on(run)))
-
-
-def _waits_for(run: RunSummary, kind: str) -> bool:
-    return any(wait.kind == kind for wait in run.waiting_for)
 
 
 def _label(step: StepRecord) -> str:
@@ -84,22 +75,9 @@ def _failures(step: StepRecord) -> str:
     return f"{_label(step)} has failed {count(step.attempts, 'time')}, last with {error}"
 
 
-def _at_the_bottom(awaited: Sequence[RunSummary]) -> list[RunSummary]:
-    """Without those that only pass the wait on, and with the blocked first."""
-    parents = {each.parent for each in awaited}
-    lowest = [each for each in awaited if each.id not in parents and not each.status.terminal]
-    return sorted(lowest, key=lambda each: each.status is not Status.BLOCKED)
-
-
 def _standing(run: RunSummary) -> str:
     detail = one_line(detail_of(run))
     return f'run "{run.id}", which is {run.status}{detail and ": "}{detail}'
-
-
-def _holders(ahead: Sequence[RunSummary]) -> Iterator[str]:
-    if len(ahead) > 1:
-        yield f"whichever of {count(len(ahead), 'run')} has that key; the oldest:"
-    yield from map(_standing, ahead[:_MOST_NAMED])
 
 
 def _worker(run: RunSummary) -> Iterator[str]:
@@ -124,7 +102,7 @@ def _ways_on(run: RunSummary) -> Iterator[str]:
         name = wait.name or ""
         match wait.kind:
             case "signal":
-                yield f"{_command('signal', run.id, name)} sends the signal."
+                yield f"{_command('signal', run.id, name)} sends it; add any payload as JSON."
             case "event":
                 yield f"{_command('publish', name, 'JSON')} publishes the event."
             case "remote_step":
