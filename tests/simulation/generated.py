@@ -267,12 +267,7 @@ async def scenario(t):
     author = Author()
     roots = {f"r{n}": author.laps(f"r{n}") for n in range(random.choice((1, 1, 2, 3)))}
     leaves = list(leaves_of(tree for laps in roots.values() for tree in laps))
-    kinds = {kind for kind, _, _ in leaves}
-    if "insert" in kinds:
-        t.sql("CREATE TABLE effects (path TEXT)")
-    if kinds & {"remote", "remote undone"}:
-        t.transport.handle("act", act)
-        t.transport.handle("take back", take_back_on_thread)
+    prepare_for(t, leaves)
 
     retried = await asyncio.gather(*(see_to(t, author, *root) for root in roots.items()))
     world.is_broken = False
@@ -293,6 +288,15 @@ async def scenario(t):
     await check_effects(t, leaves, was_retried=any(retried))
     if any(retried):
         await check_that_results_stood(t)
+
+
+def prepare_for(t, leaves):
+    kinds = {kind for kind, _, _ in leaves}
+    if "insert" in kinds:
+        t.sql("CREATE TABLE effects (path TEXT)")
+    if kinds & {"remote", "remote undone"}:
+        t.transport.handle("act", act)
+        t.transport.handle("take back", take_back_on_thread)
 
 
 async def see_to(t, author, run_id, laps):

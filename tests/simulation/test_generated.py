@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from outlast.testing import crash_everywhere
+from outlast.testing import crash_everywhere, simulate
 from outlast.testing._simulation.faults import Kind
-from tests.simulation import generated, soak
+from tests.simulation import generated, generated_timeouts, soak
 
 SEEDS = range(1_000)
 
@@ -20,6 +20,12 @@ def test_generated_histories_keep_every_guarantee(first):
 
     assert report.histories > report.runs == soak.BATCH
     assert set(report.faults) == set(Kind)
+
+
+def test_a_runs_timeout_strikes_whatever_the_run_has_done():
+    scenario, workflows = generated_timeouts.scenario, generated_timeouts.WORKFLOWS
+
+    assert simulate(scenario, *workflows, seed=0, runs=100, **generated.OPTIONS).runs == 100
 
 
 def test_a_generated_history_survives_a_crash_at_every_point():
