@@ -18,7 +18,6 @@ from outlast._engine.requests import Requester
 from outlast._engine.runtime import Alarm
 from outlast._engine.scribe import Scribe
 from outlast._engine.trials import Suspicion
-from outlast._model.carrying import continuing
 from outlast._model.detail import blocked_detail, read_detail
 from outlast._model.errors import (
     CommitUnknownError,
@@ -338,7 +337,7 @@ class Driver:
         if summary.status in TERMINAL or self._singleton != self.run.ties.singleton:
             write.singleton = self._singleton
         if body is not None and summary.version == ANY_VERSION and body.ending is not None:
-            entries = continuing(body.ending.next_input or "null", body.unread(), body.loop.now)
+            entries = body.next_journal(body.ending.next_input or "null")
             write.page, write.next_journal = None, to_pages(entries)
             write.crashes = 0
 

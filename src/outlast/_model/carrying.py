@@ -2,7 +2,8 @@
 
 They stand in the journal, but no code runs for them. A "carried" entry holds an event that the
 body is still to be fed. A "kept" entry describes a command of an earlier generation: one that is
-issued again takes over its key, and its result if it had one.
+issued again takes over its key, and its result if it had one. Every published event that is to come
+again is kept so until a wait has been fed it, even one that is carried as well.
 """
 
 from collections.abc import Iterable, Iterator
@@ -45,6 +46,8 @@ def kept_outcome(kind: CommandKind, n: int, value: str) -> Event:
     return Event("result", 0.0, n, attempt=1, value=value)
 
 
-def continuing(input_text: str, unread: Iterable[Event], at: float) -> list[Event]:
+def continuing(
+    input_text: str, kept: Iterable[Event], unread: Iterable[Event], at: float
+) -> list[Event]:
     """The journal that `continue_as_new` leaves."""
-    return [Event("continued", at, value=input_text), *carry(unread, at)]
+    return [Event("continued", at, value=input_text), *kept, *carry(unread, at)]

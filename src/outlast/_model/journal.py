@@ -42,8 +42,9 @@ CommandKind: TypeAlias = Literal[
     "event_wait",
     "end",
 ]
-# The number of "failed" is that of the turn in which the failure began. With "large", the turn was
-# allowed a payload that only a blob store takes.
+# The number of "failed" is that of the turn in which the failure began, and the number of
+# "rejected" that of the turn in which the payload came. With "large", the turn was allowed a
+# payload that only a blob store takes.
 MarkerKind: TypeAlias = Literal["patched", "rejected", "failed", "large"]
 
 STEPS = frozenset({"step", "transaction", "remote_step"})

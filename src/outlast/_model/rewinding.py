@@ -3,7 +3,7 @@
 The new journal is a prefix of the old, then what is carried over from the rest.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -90,13 +90,19 @@ class Rewinding:
             self._accepted_in.setdefault(event.n, turn)
         elif event.kind in _OUTCOMES:
             self._outcomes[event.n] = turn, event
+            if event.kind == "event":
+                self._kept.pop(self._keys.get(event.n, ""), None)
         for entry in issued:
             if isinstance(entry, Marker):
                 if entry.kind == "failed":
                     self._failed_in = entry.n
+                elif (entry.kind, entry.n, event.kind) == ("rejected", turn, "event"):
+                    self._outcomes.pop(event.n, None)  # it is used up, and the wait goes on
                 continue
             self._commands[entry.n], self._issued_in[entry.n] = entry, turn
             self._keys[entry.n] = entry.key or step_key(self._nonce, entry.n)
+            if entry.kind == "event_wait":
+                continue  # its event stays kept until it is fed
             kept = self._kept.pop(self._keys[entry.n], None)
             if kept is not None and kept.value is not None:
                 outcome = kept_outcome(entry.kind, entry.n, kept.value)
@@ -119,8 +125,8 @@ class Rewinding:
             failed_in, undone = len(self._turns), set()
         cut = min([failed_in, *(self._outcomes[n][0] for n in undone)])
         # What ran to deal with the failure must run again if there is another.
-        kept = [
-            keep(command, self._keys[n], self._good_value(n), self._now)
+        standing = [
+            n
             for n, command in self._cut_off(cut, undone)
             if not (command.handling and self._issued_in[n] >= failed_in)
         ]
@@ -133,7 +139,9 @@ class Rewinding:
         if self._untaken is not None and "fork_of" in (untaken := self._untaken.data or {}):
             data["fork_of"] = untaken["fork_of"]
         carried = list(self._carried(cut, undone, _GOOD))
-        return self._journal(cut, self._run_id, data, carried, [*kept, *self._kept.values()])
+        kept = self._keep(standing, carried)
+        kept |= {key: entry for key, entry in self._kept.items() if key not in kept}
+        return self._journal(cut, self._run_id, data, carried, kept.values())
 
     def for_fork(self, from_step: int | str, new_id: str, nonce: str, seed: str) -> list[Entry]:
         """Cut before the turn that issued that step, or before an earlier one that was undone."""
@@ -151,9 +159,9 @@ class Rewinding:
             for n, turn in self._accepted_in.items()
             if turn <= self._issued_in[first] and self._commands[n].kind == "start_child"
         }
-        kept = [
-            keep(command, self._keys[n], self._good_value(n), self._now)
-            for n, command in self._cut_off(cut, undone)
+        copied = [
+            n
+            for n, _ in self._cut_off(cut, undone)
             if n < first and (n in started or self._good_value(n) is not None)
         ]
         carried = list(self._carried(cut, undone, _OUTCOMES - {"cancelled"}))
@@ -164,7 +172,20 @@ class Rewinding:
             if command.kind in ANSWERED and self._is_open(n, cut)
         }
         data = {"nonce": nonce, "keys": keys, "seed": seed, "fork_of": self._run_id}
-        return self._journal(cut, new_id, data, carried, kept)
+        return self._journal(cut, new_id, data, carried, self._keep(copied, carried).values())
+
+    def _keep(self, numbers: list[int], carried: list[Event]) -> dict[str, Event]:
+        """By key: steps in the order of their issue, then events in that of their coming."""
+        steps = [n for n in numbers if self._commands[n].kind != "event_wait"]
+        waits = [n for n in numbers if self._commands[n].kind == "event_wait"]
+        waits += [event.n for event in carried if event.kind == "event"]
+        # One that the body was never fed is still kept, here or by the store.
+        came = ((self._outcomes[n][0], n) for n in waits if self._good_value(n) is not None)
+        fed = sorted((turn, n) for turn, n in came if turn < len(self._turns))
+        return {
+            self._keys[n]: keep(self._commands[n], self._keys[n], self._good_value(n), self._now)
+            for n in (*steps, *(n for _, n in fed))
+        }
 
     def _find(self, step: int | str) -> int:
         steps = [c for c in self._commands.values() if c.kind in ANSWERED and c.undoes is None]
@@ -219,7 +240,12 @@ class Rewinding:
         return child_id(run_id, nonce, command.n)
 
     def _journal(
-        self, cut: int, run_id: str, data: dict[str, Any], carried: list[Event], kept: list[Event]
+        self,
+        cut: int,
+        run_id: str,
+        data: dict[str, Any],
+        carried: list[Event],
+        kept: Iterable[Event],
     ) -> list[Entry]:
         prefix: list[Entry] = [
             entry for event, issued in self._turns[:cut] for entry in (event, *issued)

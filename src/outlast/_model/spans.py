@@ -67,7 +67,7 @@ class Spans:
         self._by_number: dict[int, _Draft] = {}
         self._waits: dict[str | None, list[_Draft]] = {}  # by the signal's name
         rejected = (e for e in history._journal if isinstance(e, Marker) and e.kind == "rejected")
-        self._rejected = {(marker.name, marker.n) for marker in rejected}
+        self._rejected = {marker.n for marker in rejected}  # the turns of those payloads
         for moment in moments_of(history._journal, history._mail):
             self._take(moment)
 
@@ -103,7 +103,7 @@ class Spans:
         draft.ended_at = moment.at
         if isinstance(entry, Event):
             draft.value = entry.value
-            is_taken = not moment.is_unread and (entry.name, entry.n) not in self._rejected
+            is_taken = not moment.is_unread and moment.turn not in self._rejected
             if entry.kind == "signal" and is_taken:
                 self._end_wait(entry)
 
@@ -112,7 +112,7 @@ class Spans:
         # A run that has ended never reads its mail, and an outcome counts once.
         if draft.ended_at is not None or (moment.is_unread and self._history.status.terminal):
             return
-        if event.kind == "event" and (self._commands[event.n].name, event.n) in self._rejected:
+        if moment.turn in self._rejected:
             return
         if (status := _STATUS_AFTER.get(event.kind)) is not None:
             draft.status, draft.value = status, event.value

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from outlast._model.codec import UNTYPED
 from outlast._model.fingerprint import summarise
-from outlast._model.journal import STEPS, Command, Entry, Event, Marker
+from outlast._model.journal import INERT, STEPS, Command, Entry, Event, Marker
 from outlast._model.limits import printable
 from outlast._model.references import key_in
 from outlast._model.runs import ErrorInfo, error_info, format_time, to_datetime
@@ -121,14 +121,16 @@ class Moment(NamedTuple):
     at: float
     cause: Event | None  # the event of its turn
     is_unread: bool
+    turn: int
 
 
 def moments_of(journal: Sequence[Entry], mail: Sequence[Event]) -> Iterator[Moment]:
-    cause = None
+    cause, turn = None, -1
     for position, entry in enumerate((*journal, *_current(journal, mail))):
+        turn += isinstance(entry, Event) and entry.kind not in INERT
         if entry.kind not in ("carried", "kept", "failed", "doubt"):
             cause = entry if isinstance(entry, Event) else cause
-            yield Moment(entry, cause.at if cause else 0.0, cause, position >= len(journal))
+            yield Moment(entry, cause.at if cause else 0.0, cause, position >= len(journal), turn)
 
 
 def item_of(
@@ -140,7 +142,7 @@ def item_of(
         if entry.kind in ("failure", "retry"):
             error = error_info(entry.data or {})
     elif isinstance(entry, Marker):
-        of_event = cause is not None and (cause.kind, cause.n) == ("event", entry.n)
+        of_event = cause is not None and (cause.kind, moment.turn) == ("event", entry.n)
         text = _marker_text(entry, of_event=of_event)
     else:
         text = _end_text(result, status) if entry.kind == "end" else _command_text(entry)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
+from outlast._model.carrying import continuing
 from outlast._model.errors import HistoryError, SerializationError, WorkflowCodeError
 from outlast._model.failures import revive_failure
 from outlast._model.journal import INERT, Command, Event, Issued, Marker, MarkerKind
@@ -173,6 +174,8 @@ class Body:
         for call in calls:
             if not call.over:
                 self._open(call)
+        if self.carryover is not None:
+            self.carryover.end_turn()
         if not self.calls.by_number and self.ending is None:
             raise faults.stuck(self.run_id, self.definition, self._waiting_site())
         # Only now that the turn counts: a step in flight must not learn of one that does not.
@@ -191,17 +194,18 @@ class Body:
         self.loop.let_go()
         self.closing.let_go()
 
-    def unread(self) -> list[Event]:
-        """What the next generation must be fed."""
-        carried = () if self.carryover is None else self.carryover.signals()
-        cancels = [Event("cancel", self.loop.now)] if self.closing.cancel_unheard else []
-        return [*self.signals.unread(), *carried, *cancels]
+    def next_journal(self, input_text: str) -> list[Event]:
+        """What `continue_as_new` leaves: all that the run has been sent and has not read."""
+        inherited, now = self.carryover or Carryover(), self.loop.now
+        cancels = [Event("cancel", now)] if self.closing.cancel_unheard else []
+        unread = [*self.signals.unread(), *inherited.unread(), *cancels]
+        return continuing(input_text, inherited.unread_events(now), unread, now)
 
     def _open(self, call: Call) -> None:
         call.nonce = self.nonce
         self.calls.add(call)
         if self.carryover is not None and self.carryover.kept:
-            self.carryover.adopt(call, replaying=self.is_replaying)
+            self.carryover.adopt(call, has_key=self.is_replaying)
         if isinstance(call, ChildCall):
             own_id = child_id(self.known_as, self.nonce, call.n)
             call.key = call.key or own_id
@@ -235,7 +239,7 @@ class Body:
         if kind == "started":
             self._start(event)
         elif kind == "signal":
-            self.signals.receive(event)
+            self.signals.receive(event, self.turn_index)
         elif kind == "cancel":
             if event.name == "timeout":
                 self.close_deadline()

@@ -1,18 +1,30 @@
 """What a body has inherited from an earlier generation of its run, and not used yet."""
 
+import heapq
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from outlast._model.carrying import carried_event, kept_command, kept_outcome
+from outlast._model.carrying import carried_event, keep, kept_command, kept_outcome
 from outlast._model.journal import Command, Event, to_json
 from outlast._workflow.calls import Call, ChildCall
+
+
+class Kept(NamedTuple):
+    place: int  # in the order in which the journal has them
+    key: str
+    command: Command
+    value: str | None
 
 
 class Carryover:
     def __init__(self) -> None:
         self.backlog: OrderedDict[tuple[str, int], Event] = OrderedDict()  # to be fed next
-        self.kept: dict[str, tuple[Command, str | None]] = {}  # by key, with any result
-        self._keys_of_equals: defaultdict[object, OrderedDict[str, None]] = defaultdict(OrderedDict)
+        self.kept: dict[str, Kept] = {}  # by key
+        self._count = 0
+        self._equals: defaultdict[object, list[tuple[int, str]]] = defaultdict(list)  # heaps
+        self._adopted: list[tuple[int, Event]] = []  # in this turn
+        self._promised: dict[int, Kept] = {}  # events, by the wait that is to be fed each
 
     def read(self, entry: Event) -> None:
         if entry.kind == "carried":
@@ -20,25 +32,47 @@ class Carryover:
             self.backlog[event.kind, event.n] = event
         else:
             command = kept_command(entry)
-            self.kept[command.key or ""] = command, entry.value
-            self._keys_of_equals[_likeness(command)][command.key or ""] = None
+            self._count += 1
+            self._offer(Kept(self._count, command.key or "", command, entry.value))
 
-    def adopt(self, call: Call, *, replaying: bool) -> None:
-        """Give a new call the key of its equal, first to first. A replayed one has its key."""
-        if not replaying:
-            call.key = next(iter(self._keys_of_equals.get(_likeness(call), ())), call.key)
-        if call.key not in self.kept:
+    def adopt(self, call: Call, *, has_key: bool) -> None:
+        """Give a new call the key of its equal, first to first, and what was kept under it."""
+        if not has_key:
+            equals = self._equals.get(_likeness(call), [])
+            while equals and equals[0][1] not in self.kept:
+                heapq.heappop(equals)
+            call.key = equals[0][1] if equals else call.key
+        if (kept := self.kept.pop(call.key or "", None)) is None:
             return
-        command, value = self.kept.pop(call.key)
-        del self._keys_of_equals[_likeness(command)][call.key]
-        if value is not None:
-            outcome = kept_outcome(call.kind, call.n, value)
-            self.backlog[outcome.kind, outcome.n] = outcome
+        if kept.value is not None:
+            self._adopted.append((kept.place, kept_outcome(call.kind, call.n, kept.value)))
+            if call.kind == "event_wait":
+                self._promised[call.n] = kept
         elif isinstance(call, ChildCall):
             call.again = True
 
-    def signals(self) -> Iterator[Event]:
-        return (event for event in self.backlog.values() if event.kind == "signal")
+    def end_turn(self) -> None:
+        """Events that race each other come in their old order, whichever wait began first."""
+        for _, outcome in sorted(self._adopted, key=lambda each: each[0]):
+            self.backlog.setdefault((outcome.kind, outcome.n), outcome)
+        self._adopted.clear()
+
+    def close_wait(self, wait: Call, *, was_fed: bool) -> None:
+        """An event that its wait has not stayed for goes to the next equal one."""
+        if (kept := self._promised.pop(wait.n, None)) is not None and not was_fed:
+            self.backlog.pop(("event", wait.n), None)
+            self._offer(kept)
+
+    def unread(self) -> Iterator[Event]:
+        return (event for event in self.backlog.values() if event.kind in ("signal", "cancel"))
+
+    def unread_events(self, at: float) -> Iterable[Event]:
+        events = sorted(each for each in self.kept.values() if each.command.kind == "event_wait")
+        return [keep(each.command, each.key, each.value, at) for each in events]
+
+    def _offer(self, kept: Kept) -> None:
+        self.kept[kept.key] = kept
+        heapq.heappush(self._equals[_likeness(kept.command)], (kept.place, kept.key))
 
 
 def _likeness(side: Call | Command) -> object:

@@ -33,6 +33,8 @@ def resume(body: "Body", event: Event) -> None:
             body.calls.set_deadline(call, None)
         if isinstance(call, EventWait):
             body.requests.waits += [(call, False, None), (call, True, None)]
+            if body.carryover is not None:
+                body.carryover.adopt(call, has_key=True)
         elif isinstance(call, StepCall):
             call.attempt = 1
             body.changed_steps[call.n] = call

@@ -10,14 +10,15 @@ class SignalBuffer:
     """A wait is woken and then takes its signal, so one that is cancelled between loses none."""
 
     def __init__(self) -> None:
-        self._unread: defaultdict[str | None, deque[Event]] = defaultdict(deque)
+        self._unread: defaultdict[str | None, deque[tuple[Event, int]]] = defaultdict(deque)
         self._waits: defaultdict[str | None, dict[Call, None]] = defaultdict(dict)
 
-    def receive(self, signal: Event) -> None:
-        self._unread[signal.name].append(signal)
+    def receive(self, signal: Event, turn: int) -> None:
+        self._unread[signal.name].append((signal, turn))
         self._wake_first(signal.name)
 
-    def take(self, name: str | None) -> Event | None:
+    def take(self, name: str | None) -> tuple[Event, int] | None:
+        """The oldest, with the turn in which it came."""
         unread = self._unread.get(name)
         if not unread:
             return None
@@ -28,7 +29,7 @@ class SignalBuffer:
 
     def unread(self) -> list[Event]:
         """Those of each name are in their order."""
-        return [signal for signals in self._unread.values() for signal in signals]
+        return [signal for signals in self._unread.values() for signal, _ in signals]
 
     def enter(self, wait: Call) -> None:
         self._waits[wait.name][wait] = None

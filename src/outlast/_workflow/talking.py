@@ -86,8 +86,8 @@ async def receive_signal(body: "Body", call: Call, codec: Codec) -> Any:
     body.signals.enter(call)
     try:
         while True:
-            while (signal := body.signals.take(call.name)) is not None:
-                if payload := _read(body, call, signal, codec):
+            while (taken := body.signals.take(call.name)) is not None:
+                if payload := _read(body, call, *taken, codec):
                     return payload[0]
             await _next_news(body, call, "signal")
     finally:
@@ -106,7 +106,9 @@ async def receive_event(body: "Body", call: EventWait, codec: Codec) -> Any:
                 used = (event.data or {}).get("id")
             finally:
                 body.requests.waits.append((call, False, used))
-            if payload := _read(body, call, event, codec):
+                if body.carryover is not None:
+                    body.carryover.close_wait(call, was_fed=event is not None)
+            if payload := _read(body, call, event, body.turn_index, codec):
                 return payload[0]
     finally:
         body.calls.close(call)
@@ -123,10 +125,10 @@ async def _next_news(body: "Body", call: Call, what: str) -> Any:
         raise
 
 
-def _read(body: "Body", call: Call, event: Event, codec: Codec) -> tuple[Any] | None:
+def _read(body: "Body", call: Call, event: Event, came_in: int, codec: Codec) -> tuple[Any] | None:
     """None for a payload that does not fit, which is recorded as rejected."""
     name = call.name or ""
-    if body.marked("rejected", name, event.n):
+    if body.marked("rejected", name, came_in):
         return None
     try:
         return (codec.decode(event.value or "null"),)
@@ -135,7 +137,7 @@ def _read(body: "Body", call: Call, event: Event, codec: Codec) -> tuple[Any] | 
             what = f'The {event.kind} "{name}"'
             body.block(faults.undecodable(body.run_id, body.definition, call.site, what, cause))
         else:
-            body.mark("rejected", name, event.n, str(cause))
+            body.mark("rejected", name, came_in, str(cause))
             kind = "a signal" if event.kind == "signal" else "an event"
             logger.warning(
                 'Run "%s" rejected %s "%s": %s',
