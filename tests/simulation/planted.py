@@ -132,7 +132,7 @@ BUGS = [
     ),
     Bug(
         "`continue_as_new` drops unread signals",
-        *(Body, "unread"),
+        *(Body, "next_journal"),
         "*self.signals.unread(), ",
         "",
     ),
