@@ -34,6 +34,22 @@ async def test_finish_says_what_a_run_waits_for():
     assert 't.transport.handle("label"' in message
 
 
+async def test_finish_names_the_descendant_that_holds_a_run_up():
+    @workflow
+    async def family(ctx, depth: int):
+        if depth == 2:
+            depth.no_such_thing()
+        await ctx.child(family, depth + 1, id=f"depth {depth + 1}")
+
+    async def scenario(t):
+        await t.run(family, 0, id="top")
+        await t.finish("top")
+
+    message = await failure_of(scenario)
+    assert 'Run "depth 2" is blocked' in message
+    assert "no_such_thing" in message
+
+
 async def test_finish_does_not_jump_to_the_end_of_an_endless_sleep():
     @workflow
     async def for_ever(ctx):

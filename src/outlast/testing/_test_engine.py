@@ -154,7 +154,7 @@ class SoloTestEngine(TestEngine):
             return await self._result_of(run)
         if timers >= max_timers:
             raise endless(run, timers, self.clock.now() - began_at)
-        raise cannot_finish(run, engine.remedies(run), bool(engine.scheduler.next_ticks))
+        raise cannot_finish(run, await engine.remedies(run), bool(engine.scheduler.next_ticks))
 
     async def _watch(self, run_id: str | None = None) -> Watch:
         await self._engine._ensure_open()

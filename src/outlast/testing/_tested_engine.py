@@ -19,7 +19,7 @@ from outlast.testing._frames import at_site, awaiters
 from outlast.testing._handlers import WatchedTransport
 from outlast.testing._mocks import seeing_through_mocks
 from outlast.testing._patience import Patience
-from outlast.testing._reports import remedies, standing_of
+from outlast.testing._reports import remedies, standing_of, waits_of
 from outlast.testing._runtime import VirtualRuntime
 
 __tracebackhide__ = True
@@ -165,16 +165,33 @@ class EngineUnderTest(Engine):
             lines = self._loops(moves_before) or self._stuck_steps()
             if not lines and run_id is not None:
                 run = await self.row(run_id)
-                lines = [f'Run "{run_id}" is {standing_of(run)}.', *self.remedies(run)]
+                lines = [f'Run "{run_id}" is {standing_of(run)}.', *await self.remedies(run)]
             return "\n".join((lines or self._stuck_handlers())[:_MAX_LINES]) or (
                 "The engine did not come to rest. Is the store answering?"
             )
 
         return explain
 
-    def remedies(self, run: StoredRun) -> list[str]:
-        """What the test could do for a run that waits."""
+    async def remedies(self, run: StoredRun) -> list[str]:
+        """What the test could do for a run that waits, and for a descendant that holds it up."""
+        lines = self._own_remedies(run)
+        if (last := await self._last_awaited(run)) is not run:
+            lines += [f'Run "{last.id}" is {standing_of(last).removesuffix(".")}.']
+            lines += self._own_remedies(last)
+        return lines
+
+    def _own_remedies(self, run: StoredRun) -> list[str]:
         return [*remedies(run, self.handlers.has_handler), *self._stuck_handlers(run.id)]
+
+    async def _last_awaited(self, run: StoredRun) -> StoredRun:
+        """The end of a line of awaited children, by way of a blocked one if there is any."""
+        seen = {run.id}  # runs can await each other by their ids
+        while True:
+            awaited = [wait.name or "" for wait in waits_of(run) if wait.kind == "child"]
+            if not (children := await self.rows([each for each in awaited if each not in seen])):
+                return run
+            run = max(children, key=lambda child: child.status is Status.BLOCKED)
+            seen.add(run.id)
 
     def _loops(self, moves_before: int) -> list[str]:
         runtime = self.runtime
