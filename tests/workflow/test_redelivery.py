@@ -1,6 +1,7 @@
 """What a run has been sent reaches its next generation, once, whichever wait is open for it."""
 
 import asyncio
+import contextlib
 import random
 
 import pytest
@@ -13,6 +14,8 @@ from tests.support.engines import reaches
 def book() -> None: ...
 def unbook(_: None) -> None: ...
 def ship() -> None: ...
+def wants_a_number() -> bool: ...
+def forget(_: bool) -> None: ...
 
 
 async def next_news(ctx):
@@ -199,3 +202,92 @@ async def test_a_cancel_behind_many_unread_signals_outlasts_continue_as_new(outl
     await t.tick("1h")
 
     assert (await t.engine.get_run("r")).status == "cancelled"
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+async def test_an_event_that_came_while_a_failure_was_handled_comes_again(outlast_engine, failures):
+    @workflow
+    async def careful(ctx):
+        try:
+            await ctx.step(ship)
+        finally:
+            returned = await ctx.wait_for_event("returned")
+        return [returned, await ctx.wait_for_event("returned")]
+
+    t = outlast_engine
+    t.stub(ship, fail_times(failures, None))
+    await t.run(careful, id="r")
+    await t.publish("returned", 1)
+    for _ in range(failures):
+        await t.retry("r")
+    await t.publish("returned", 2)
+
+    assert (await t.finish("r")).output == [1, 2]
+
+
+@pytest.mark.parametrize("failures", [1, 2, 3])
+async def test_a_wait_that_is_open_at_the_cut_takes_the_event_of_a_later_one(
+    outlast_engine, failures
+):
+    @workflow
+    async def patient(ctx):
+        async def paid():
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    return await ctx.wait_for_event("paid", timeout="1h")
+
+        first, _ = await asyncio.gather(paid(), ctx.step(book, undo=unbook))
+        await ctx.step(ship)
+        return [first, await paid()]
+
+    t = outlast_engine
+    t.stub(ship, fail_times(failures, None))
+    await t.run(patient, id="r")
+    await t.tick("1h")
+    await t.publish("paid", 1)
+    for _ in range(failures):
+        await t.retry("r")
+    await t.publish("paid", 2)
+
+    assert (await t.finish("r")).output == [1, 2]
+
+
+async def test_a_wait_that_rejects_an_event_in_a_retry_takes_the_next(outlast_engine):
+    @workflow
+    async def picky(ctx):
+        kind = int if await ctx.step(wants_a_number, undo=forget) else str
+        first = await ctx.wait_for_event("paid", kind)
+        second = await ctx.wait_for_event("paid", int)
+        await ctx.step(ship)
+        return [first, second]
+
+    t, wishes = outlast_engine, [True, False]
+    t.stub(wants_a_number, lambda: wishes.pop())
+    t.stub(ship, fail_once(None))
+    await t.run(picky, id="r")
+    await t.publish("paid", "cash")
+    await t.publish("paid", 1)
+    await t.retry("r")
+    await t.publish("paid", 2)
+
+    assert (await t.finish("r")).output == [1, 2]
+
+
+async def test_a_wait_that_a_retry_has_cut_off_takes_no_event(outlast_engine):
+    @workflow
+    async def tidy(ctx):
+        try:
+            await ctx.wait_for_signal("go")
+            await ctx.step(ship)
+        finally:
+            returned = await ctx.wait_for_event("returned")
+        return returned
+
+    t = outlast_engine
+    await t.run(tidy, id="r")
+    await t.cancel("r")
+    await t.cancel("r", force=True)
+    await t.retry("r")
+    await t.publish("returned", 1)
+
+    assert (await t.signal("r", "go")).output == 1

@@ -91,7 +91,9 @@ class Rewinding:
         elif event.kind in _OUTCOMES:
             self._outcomes[event.n] = turn, event
             if event.kind == "event":
-                self._kept.pop(self._keys.get(event.n, ""), None)
+                self._kept.pop((event.data or {}).get("kept", self._keys.get(event.n, "")), None)
+                if "kept" in (event.data or {}):  # from now on it goes by the key of its wait
+                    self._outcomes[event.n] = turn, replace(event, data=None)
         for entry in issued:
             if isinstance(entry, Marker):
                 if entry.kind == "failed":
@@ -128,7 +130,8 @@ class Rewinding:
         standing = [
             n
             for n, command in self._cut_off(cut, undone)
-            if not (command.handling and self._issued_in[n] >= failed_in)
+            if command.kind == "event_wait"
+            or not (command.handling and self._issued_in[n] >= failed_in)
         ]
         # The cut may drop the entry that renewed a key, and the old one must not come back.
         keys = {str(n): self._keys[n] for n in sorted(self._renewed) if self._is_open(n, cut)}
@@ -138,6 +141,8 @@ class Rewinding:
             data["seed"] = self._seed
         if self._untaken is not None and "fork_of" in (untaken := self._untaken.data or {}):
             data["fork_of"] = untaken["fork_of"]
+        if left_open := self._left_open(cut):
+            data["left_open"] = left_open
         carried = list(self._carried(cut, undone, _GOOD))
         kept = self._keep(standing, carried)
         kept |= {key: entry for key, entry in self._kept.items() if key not in kept}
@@ -186,6 +191,21 @@ class Rewinding:
             self._keys[n]: keep(self._commands[n], self._keys[n], self._good_value(n), self._now)
             for n in (*steps, *(n for _, n in fed))
         }
+
+    def _left_open(self, cut: int) -> dict[str, str | None]:
+        """The names of the waits past the cut that the store may still send events to."""
+        if self._untaken is not None:
+            return dict((self._untaken.data or {}).get("left_open", {}))
+        if any(command.kind == "end" for command in self._commands.values()):
+            return {}  # a body that comes to its end closes them itself
+        return {
+            str(n): command.name
+            for n, command in self._cut_off(cut, set())
+            if command.kind == "event_wait" and self._is_unanswered(n)
+        }
+
+    def _is_unanswered(self, n: int) -> bool:
+        return n not in self._outcomes or self._outcomes[n][0] == len(self._turns)
 
     def _find(self, step: int | str) -> int:
         steps = [c for c in self._commands.values() if c.kind in ANSWERED and c.undoes is None]

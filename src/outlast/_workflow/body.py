@@ -175,7 +175,7 @@ class Body:
             if not call.over:
                 self._open(call)
         if self.carryover is not None:
-            self.carryover.end_turn()
+            self.carryover.end_turn(self.calls.by_number.values())
         if not self.calls.by_number and self.ending is None:
             raise faults.stuck(self.run_id, self.definition, self._waiting_site())
         # Only now that the turn counts: a step in flight must not learn of one that does not.

@@ -25,6 +25,9 @@ def resume(body: "Body", event: Event) -> None:
     body.closing.cancel_requested = False
     if "fork_of" in data:
         body.requests.state.update(body.state)
+    for n, name in data.get("left_open", {}).items():
+        cut_off = EventWait("event_wait", name, None, n=int(n), match="{}")
+        body.requests.waits.append((cut_off, False, None))
     for call in list(body.calls.by_number.values()):
         call.key = data.get("keys", {}).get(str(call.n), call.identity)
         if call.timeout_s is not None:
@@ -34,7 +37,7 @@ def resume(body: "Body", event: Event) -> None:
         if isinstance(call, EventWait):
             body.requests.waits += [(call, False, None), (call, True, None)]
             if body.carryover is not None:
-                body.carryover.adopt(call, has_key=True)
+                body.carryover.resume_wait(call)
         elif isinstance(call, StepCall):
             call.attempt = 1
             body.changed_steps[call.n] = call

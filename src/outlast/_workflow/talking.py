@@ -110,6 +110,8 @@ async def receive_event(body: "Body", call: EventWait, codec: Codec) -> Any:
                     body.carryover.close_wait(call, was_fed=event is not None)
             if payload := _read(body, call, event, body.turn_index, codec):
                 return payload[0]
+            if body.carryover is not None:
+                body.carryover.reject()
     finally:
         body.calls.close(call)
 
