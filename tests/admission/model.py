@@ -18,6 +18,7 @@ class ModelLimit:
         self.epochs = {}  # id: the latest
         self.grants = []
         self.turns = []  # fairness keys
+        self.told_yes = []  # workers
 
     def begin(self, worker, limit, now):
         self.worker, self.limit, self.now = worker, limit, microseconds(now)
@@ -45,6 +46,9 @@ class ModelLimit:
             self.forget(ticket_id)
         return self.decide()
 
+    def back_since(self, serial):
+        return set() if serial is None else set(self.told_yes[serial:])
+
     def review(self, gone):
         for ticket_id in [each for each, worker in self.held.items() if worker in gone]:
             self.forget(ticket_id)
@@ -61,6 +65,7 @@ class ModelLimit:
             else:
                 self.offer(ticket.id)
                 wake.append(ticket)
+        self.told_yes += [self.worker] if self.holds(asking) else []
         waits_for_rate = self.waiting and self.is_below_cap(len(self.offers))
         next_at = self.opens_at(len(self.offers)) if waits_for_rate else None
         return Decision(
@@ -69,6 +74,7 @@ class ModelLimit:
             next_at=next_at and next_at / 1e6,
             lapses_at=min(self.offers.values()) / 1e6 if self.offers else None,
             holders=set(self.held.values()),
+            serial=len(self.told_yes),
         )
 
     def holds(self, ticket_id):
@@ -146,5 +152,6 @@ class ModelAdmission(Admission):
         state = await self.limit_for(access, name, limit)
         return state.decide() if state.is_outdated(ticket_id, epoch) else state.release(ticket_id)
 
-    async def review(self, access, name, limit, gone=()):
-        return (await self.limit_for(access, name, limit)).review(gone)
+    async def review(self, access, name, limit, gone=(), as_of=None):
+        state = await self.limit_for(access, name, limit)
+        return state.review(set(gone) - state.back_since(as_of))

@@ -63,6 +63,12 @@ class NoReaping(ModelLimit):
         return self.decide()
 
 
+@broken("A worker that was gone is taken to be gone still")
+class NoReturn(ModelLimit):
+    def back_since(self, serial):
+        return set()
+
+
 @broken("Places expire after a day")
 class PlacesExpire(ModelLimit):
     def begin(self, worker, limit, now):

@@ -164,3 +164,21 @@ def test_a_step_that_is_cancelled_just_as_it_gets_its_place_begins_once():
     faults = "after-step/1.1=crash before-commit/other.4=slow:500ms"
 
     assert simulate(scenario, regretted, workers=1, faults=faults).faults == {"crash": 1, "slow": 1}
+
+
+@workflow
+async def crowded_for_long(ctx):
+    await ctx.step(asyncio.sleep, 4, limit="one")
+
+
+def test_a_worker_that_has_come_back_keeps_its_place_from_one_that_saw_it_gone():
+    async def scenario(t):
+        runs = [await t.engine.start(crowded_for_long) for _ in range(2)]
+        for run in runs:
+            await run.result(timeout=60)
+
+    # The other stalls between seeing it gone and freeing its places.
+    faults = "before-step/1.1=cut:6000ms before-commit/other.5=pause:4000ms"
+    report = simulate(scenario, crowded_for_long, workers=2, faults=faults, limits=ONE_AT_A_TIME)
+
+    assert report.faults == {"cut": 1, "pause": 1}

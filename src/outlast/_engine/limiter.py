@@ -106,7 +106,8 @@ class Limiter:
                 if others := set(decision.holders) - {access.id}:
                     gone = await self._gone_for_good(others)
                     if gone:
-                        self._act_on(name, limit, await review(access, name, limit, gone))
+                        freed = await review(access, name, limit, gone, decision.serial)
+                        self._act_on(name, limit, freed)
                 if not self._reviewing[name]:
                     return
                 self._reviewing[name] = False

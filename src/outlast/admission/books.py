@@ -81,6 +81,8 @@ class Tally:
     """Times are in microseconds."""
 
     holders: dict[str, int] = field(default_factory=dict)  # how many places each worker holds
+    serial: int = 0
+    latest: dict[str, int] = field(default_factory=dict)  # the serial of each holder's last grant
     offers: int = 0
     lapses_at: int | None = None
     # The line

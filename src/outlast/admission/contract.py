@@ -36,6 +36,7 @@ class Decision:
     next_at: float | None = None  # when the rate next lets a waiting ticket go
     lapses_at: float | None = None  # when the oldest offer lapses
     holders: Collection[str] = ()  # the workers that hold places; only `review` must tell
+    serial: int = 0  # rises each time that `acquire` says yes; only `review` must tell
 
 
 class Admission(ABC):
@@ -68,9 +69,17 @@ class Admission(ABC):
 
     @abstractmethod
     async def review(
-        self, access: StoreAccess, name: str, limit: Limit, gone: Collection[str] = ()
+        self,
+        access: StoreAccess,
+        name: str,
+        limit: Limit,
+        gone: Collection[str] = (),
+        as_of: int | None = None,
     ) -> Decision:
         """Free the places of the workers that are `gone`, and move on as far as time allows.
+
+        They were seen to be gone after the decision with the serial `as_of`. One to which `acquire`
+        has said yes since then has come back, and keeps its places.
 
         An offer that has stood for `OFFER_S` lapses, and its ticket is forgotten. Every worker
         calls this each second, so it should write nothing when there is nothing to do.

@@ -36,9 +36,14 @@ class DatabaseAdmission(AdmissionByRules):
         return await access.edit(decide, topic_of(name))
 
     async def review(
-        self, access: StoreAccess, name: str, limit: Limit, gone: Collection[str] = ()
+        self,
+        access: StoreAccess,
+        name: str,
+        limit: Limit,
+        gone: Collection[str] = (),
+        as_of: int | None = None,
     ) -> Decision:
-        rule = reviewing(access.id, name, limit, gone)
+        rule = reviewing(access.id, name, limit, gone, as_of)
         tally = await access.read_notes(topic_of(name), TALLY, after(TALLY), 1)
         try:
             return rule(_OnlyTheTally(dict(tally)), access.now())

@@ -83,11 +83,12 @@ class Gate:
             self._books.remove(_ticket_key(ticket_id))
         return self._decide()
 
-    def review(self, gone: Collection[str]) -> Decision:
+    def review(self, gone: Collection[str], as_of: int | None = None) -> Decision:
         """With nothing to do, it reads only the tally and writes nothing."""
         left = MOST_FREED
         for worker in [each for each in self._tally.holders if each in gone]:
-            if left:
+            has_come_back = as_of is not None and self._tally.latest.get(worker, 0) > as_of
+            if left and not has_come_back:
                 places = self._places_of(worker, left)
                 self._free(worker, places)
                 left -= len(places)
@@ -126,6 +127,8 @@ class Gate:
             else:
                 self._offer(entry)
                 wake.append(entry)
+        if granted:
+            tally.serial = tally.latest[self._worker] = tally.serial + 1
         next_at = None
         if self._line and self._is_below_cap(tally.offers):
             next_at = self._window.opens_at(tally.offers)
@@ -138,6 +141,7 @@ class Gate:
             next_at=None if next_at is None else max(next_at, self._now) / 1_000_000,
             lapses_at=None if tally.lapses_at is None else tally.lapses_at / 1_000_000,
             holders=frozenset(tally.holders),
+            serial=tally.serial,
         )
 
     def _has_room(self, set_aside: int) -> bool:
@@ -195,6 +199,7 @@ class Gate:
         holders[worker] = holders.get(worker, 0) + change
         if not holders[worker]:
             del holders[worker]
+            self._tally.latest.pop(worker, None)
 
     # Offers
 
@@ -245,9 +250,11 @@ def releasing(worker: str, name: str, limit: Limit, ticket_id: str, epoch: int |
     return lambda notes, now: Gate(notes, now, name, limit, worker).release(ticket_id, epoch)
 
 
-def reviewing(worker: str, name: str, limit: Limit, gone: Collection[str]) -> Rule:
+def reviewing(
+    worker: str, name: str, limit: Limit, gone: Collection[str], as_of: int | None
+) -> Rule:
     gone = frozenset(gone)  # the rule may run later, and on another thread
-    return lambda notes, now: Gate(notes, now, name, limit, worker).review(gone)
+    return lambda notes, now: Gate(notes, now, name, limit, worker).review(gone, as_of)
 
 
 class AdmissionByRules(Admission):
@@ -268,6 +275,11 @@ class AdmissionByRules(Admission):
         return await self._decide(access, name, releasing(access.id, name, limit, ticket_id, epoch))
 
     async def review(
-        self, access: StoreAccess, name: str, limit: Limit, gone: Collection[str] = ()
+        self,
+        access: StoreAccess,
+        name: str,
+        limit: Limit,
+        gone: Collection[str] = (),
+        as_of: int | None = None,
     ) -> Decision:
-        return await self._decide(access, name, reviewing(access.id, name, limit, gone))
+        return await self._decide(access, name, reviewing(access.id, name, limit, gone, as_of))

@@ -49,9 +49,15 @@ class RedisAdmission(Admission):
         return await self._ask(access, name, _Call(rule, limit, releases=ticket_id))
 
     async def review(
-        self, access: StoreAccess, name: str, limit: Limit, gone: Collection[str] = ()
+        self,
+        access: StoreAccess,
+        name: str,
+        limit: Limit,
+        gone: Collection[str] = (),
+        as_of: int | None = None,
     ) -> Decision:
-        return await self._ask(access, name, _Call(reviewing(access.id, name, limit, gone), limit))
+        rule = reviewing(access.id, name, limit, gone, as_of)
+        return await self._ask(access, name, _Call(rule, limit))
 
     async def close(self) -> None:
         await self._client.close()

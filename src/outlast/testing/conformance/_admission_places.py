@@ -98,6 +98,18 @@ class PlaceCases(AdmissionCases):
         await worker.releases("a", waking=["f"])
 
     @case
+    async def test_a_worker_that_is_back_keeps_its_places(
+        self, scene: Scene, worker: Worker
+    ) -> None:
+        away = scene.worker()
+        await away.takes("a", epoch=1)
+        await worker.waits("b")
+        before = await worker.review()
+        await away.takes("a", epoch=2)
+        since = await worker.reviews(away, as_of=before.serial)
+        await worker.reviews(away, as_of=since.serial, waking=["b"])
+
+    @case
     async def test_a_living_worker_keeps_its_places(self, scene: Scene, worker: Worker) -> None:
         await scene.worker().takes("a")
         await worker.waits("b")

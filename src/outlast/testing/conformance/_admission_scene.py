@@ -83,9 +83,9 @@ class Worker:
         scene = self._scene
         return await self.admission.release(self, scene.name, scene.limit, ticket_id, epoch)
 
-    async def review(self, *gone: "Worker") -> Decision:
-        ids = [worker.id for worker in gone]
-        return await self.admission.review(self, self._scene.name, self._scene.limit, ids)
+    async def review(self, *gone: "Worker", as_of: int | None = None) -> Decision:
+        scene, ids = self._scene, [worker.id for worker in gone]
+        return await self.admission.review(self, scene.name, scene.limit, ids, as_of)
 
     # The calls, checked
 
@@ -106,8 +106,10 @@ class Worker:
         expect(woken(decision), sorted(waking), f"Woken by the release of {ticket_id!r}")
         return decision
 
-    async def reviews(self, *gone: "Worker", waking: Sequence[str] = ()) -> Decision:
-        decision = await self.review(*gone)
+    async def reviews(
+        self, *gone: "Worker", waking: Sequence[str] = (), as_of: int | None = None
+    ) -> Decision:
+        decision = await self.review(*gone, as_of=as_of)
         elapsed_s = self.now() - START
         expect(woken(decision), sorted(waking), f"Woken by a review at {elapsed_s:.6f}s")
         return decision
