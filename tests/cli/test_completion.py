@@ -4,6 +4,7 @@ import os
 import pty
 import select
 import shlex
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -67,17 +68,10 @@ class Shell:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         environment = {"PATH": path, "HOME": str(folder), "TERM": "xterm", "LANG": "C.UTF-8"}
         self._terminal, theirs = pty.openpty()
-        name = os.ttyname(theirs)
-        self._pid = os.posix_spawnp(
-            command.split()[0],
-            command.split(),
-            environment,
-            setsid=True,  # so that the terminal, once opened, is its own
-            file_actions=[
-                (os.POSIX_SPAWN_OPEN, 0, name, os.O_RDWR, 0),
-                (os.POSIX_SPAWN_DUP2, 0, 1),
-                (os.POSIX_SPAWN_DUP2, 0, 2),
-            ],
+        self._process = subprocess.Popen(
+            ["sh", "-c", f"exec {command} <>{os.ttyname(theirs)} >&0 2>&0"],
+            env=environment,
+            start_new_session=True,  # so that the terminal, once opened, is its own
         )
         self._theirs = theirs
         (folder / ".setup").write_text(setup.replace("{say}", "printf '%s\\n' >> .said"))
@@ -98,8 +92,8 @@ class Shell:
         return said.splitlines()[:-1]
 
     def close(self):
-        os.kill(self._pid, 9)
-        os.waitpid(self._pid, 0)
+        self._process.kill()
+        self._process.wait()
         os.close(self._terminal)
         os.close(self._theirs)
 
