@@ -18,7 +18,7 @@ from tests.support.waiting import until
 def book(connection, schema: str) -> int:
     connection.execute(f"INSERT INTO {schema}.bookings VALUES (1, %s)", [os.getpid()])
     if __name__ == "__main__":
-        os.kill(os.getpid(), signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)  # sent to the process, it may stop this thread late
     return os.getpid()
 
 
