@@ -164,10 +164,11 @@ async def test_a_run_that_continued_as_new_offers_only_what_is_kept(engine, web)
     assert (await web.get(link_in(page, "Download history"))).status_code == 200
 
 
-async def test_a_timeline_dates_the_rows_that_are_not_of_today():
-    clock = Clock()
+async def test_a_timeline_dates_the_rows_that_are_not_of_today(request):
+    store = SqliteStore(clock=(clock := Clock()))
+    request.addfinalizer(store.close)
     async with (
-        Engine(SqliteStore(clock=clock), workflows=[listening], lease="7d") as engine,
+        Engine(store, workflows=[listening], lease="7d") as engine,
         client_of(Dashboard(engine)) as web,
     ):
         await engine.start(listening, id="r")
@@ -303,7 +304,7 @@ async def test_a_bad_address_gets_a_reason(engine, web, address, status, told):
     assert told in text_of(await web.get(address), status)
 
 
-async def test_with_the_database_away_a_page_keeps_trying_and_a_form_gets_its_own_error():
+async def test_with_the_database_away_a_page_keeps_trying_and_a_form_gets_its_own_error(request):
     class Away(SqliteStore):
         def commit(self, batch):
             raise StoreFullError("Nothing was written.")
@@ -313,7 +314,8 @@ async def test_with_the_database_away_a_page_keeps_trying_and_a_form_gets_its_ow
 
         load = get_runs
 
-    async with Engine(Away(), work=False) as engine, client_of(Dashboard(engine)) as web:
+    request.addfinalizer((store := Away()).close)
+    async with Engine(store, work=False) as engine, client_of(Dashboard(engine)) as web:
         page = await web.get("/run?id=r")
         refused = await web.post("/run?id=r", data={"action": "cancel"})
     assert "Nothing can be read" in text_of(page, 503)
