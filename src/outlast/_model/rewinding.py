@@ -89,11 +89,7 @@ class Rewinding:
         elif event.kind == "accepted" and event.n in self._commands:
             self._accepted_in.setdefault(event.n, turn)
         elif event.kind in _OUTCOMES:
-            self._outcomes[event.n] = turn, event
-            if event.kind == "event":
-                self._kept.pop((event.data or {}).get("kept", self._keys.get(event.n, "")), None)
-                if "kept" in (event.data or {}):  # from now on it goes by the key of its wait
-                    self._outcomes[event.n] = turn, replace(event, data=None)
+            self._outcomes[event.n] = turn, self._spend(event) if event.kind == "event" else event
         for entry in issued:
             if isinstance(entry, Marker):
                 if entry.kind == "failed":
@@ -109,6 +105,12 @@ class Rewinding:
             if kept is not None and kept.value is not None:
                 outcome = kept_outcome(entry.kind, entry.n, kept.value)
                 self._backlog[outcome.kind, outcome.n] = outcome
+
+    def _spend(self, published: Event) -> Event:
+        """Once fed, it is no longer kept, and goes by the key of its wait."""
+        key = (published.data or {}).get("kept")
+        self._kept.pop(key or self._keys.get(published.n, ""), None)
+        return published if key is None else replace(published, data=None)
 
     def _read_renewal(self, resumed: Event) -> None:
         data = resumed.data or {}
@@ -185,11 +187,11 @@ class Rewinding:
         waits = [n for n in numbers if self._commands[n].kind == "event_wait"]
         waits += [event.n for event in carried if event.kind == "event"]
         # One that the body was never fed is still kept, here or by the store.
-        came = ((self._outcomes[n][0], n) for n in waits if self._good_value(n) is not None)
-        fed = sorted((turn, n) for turn, n in came if turn < len(self._turns))
+        fed = [n for n in waits if self._was_fed(n) and self._good_value(n) is not None]
+        fed.sort(key=lambda n: self._outcomes[n][0])
         return {
             self._keys[n]: keep(self._commands[n], self._keys[n], self._good_value(n), self._now)
-            for n in (*steps, *(n for _, n in fed))
+            for n in (*steps, *fed)
         }
 
     def _left_open(self, cut: int) -> dict[str, str | None]:
@@ -201,11 +203,12 @@ class Rewinding:
         return {
             str(n): command.name
             for n, command in self._cut_off(cut, set())
-            if command.kind == "event_wait" and self._is_unanswered(n)
+            if command.kind == "event_wait" and not self._was_fed(n)
         }
 
-    def _is_unanswered(self, n: int) -> bool:
-        return n not in self._outcomes or self._outcomes[n][0] == len(self._turns)
+    def _was_fed(self, n: int) -> bool:
+        """Whether the body has had that command's outcome, which may still lie unread."""
+        return n in self._outcomes and self._outcomes[n][0] < len(self._turns)
 
     def _find(self, step: int | str) -> int:
         steps = [c for c in self._commands.values() if c.kind in ANSWERED and c.undoes is None]
